@@ -1,0 +1,1 @@
+"""What a sum, a product and a comparison mean: float, fixed point and their relatives."""

@@ -1,0 +1,1 @@
+"""Whether a network survives fixed point: agreement, sweeps, certificates and word lengths."""
