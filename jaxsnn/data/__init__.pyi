@@ -1,0 +1,13 @@
+from .connectome import Connectome as Connectome
+from .edge_list import read_connectome as read_connectome
+from .event_samples import EventSamples as EventSamples
+from .flywire import load_flywire as load_flywire
+from .flywire import select_flywire as select_flywire
+from .mnist import load_mnist as load_mnist
+from .mnist import read_idx as read_idx
+from .neuron_classes import select_neurons as select_neurons
+from .shd import load_shd as load_shd
+from .shd import read_shd as read_shd
+from .spike_table import SpikeTable as SpikeTable
+from .spike_table import read_spike_table as read_spike_table
+from .synthetic import synthetic_connectome as synthetic_connectome
