@@ -50,9 +50,7 @@ def test_a_history_worked_by_hand():
     )
     coba = audit.summary["coba"]
     assert (coba["seeds"], coba["accuracy_stable"], coba["e_rate_stable"]) == ([1, 2], 2, 1)
-    assert coba["e_rate_slope"] == pytest.approx(
-        {"mean": 0.23, "std": statistics.stdev([0.5, -0.04]), "n": 2}
-    )
+    assert coba["e_rate_slope"] == pytest.approx({"mean": 0.23, "std": statistics.stdev([0.5, -0.04]), "n": 2})
 
 
 @settings(max_examples=25)
@@ -77,9 +75,7 @@ def test_a_spreadsheet_export_equals_the_frame(tmp_path):
     export = history().rename(columns=lambda name: name.replace("_", " ").title())
     text = export.to_csv(sep=";", decimal=",", index=False, lineterminator="\r\n")
     (tmp_path / "history.csv").write_bytes(f"\ufeffFirst run\r\n\r\n{text};;;;;\r\n".encode())
-    pd.testing.assert_frame_equal(
-        *(audit_convergence(one).runs for one in (tmp_path / "history.csv", history()))
-    )
+    pd.testing.assert_frame_equal(*(audit_convergence(one).runs for one in (tmp_path / "history.csv", history())))
 
 
 @pytest.mark.parametrize(
@@ -103,9 +99,7 @@ def test_bad_histories_are_refused(histories, cause):
 
 
 def test_figures_show_each_seed_and_only_what_was_recorded():
-    audit = audit_convergence(
-        [history(), history(seed=2, drift=1), history("ping").drop(columns="e_rate_hz")]
-    )
+    audit = audit_convergence([history(), history(seed=2, drift=1), history("ping").drop(columns="e_rate_hz")])
     assert audit.summary["ping"]["e_rate_stable"] is None
     _, rate, _ = plot_training(audit, "coba").axes
     assert [line.get_ydata()[-1] for line in rate.lines] == [26, 32]

@@ -103,7 +103,7 @@ def test_each_container_reads_whole_and_is_refused_truncated(write, suffix):
         ),
         ("bodyId_pre,bodyId_post,weight\n10,9,3\n9,10,0\n", {}, {(10, 9): 3}, "all signs positive"),
         (
-            "Source,Target,Weight,Type\nNA , b,1,Chemical\nNA,b,7,electrical\n",
+            "Source,Target,Weight,Type\nNA , b,1,Chemical.\nNA,b,7,electrical\n",
             {"where": {"type": "chemical"}},
             {("NA", "b"): 1},
             "only Type=chemical",
@@ -238,10 +238,25 @@ def test_many_blocks_of_rows_against_pandas(write):
 
 def test_reading_imports_neither_pandas_nor_jax(write):
     code = "import sys, jaxsnn; jaxsnn.data.read_connectome(sys.argv[1]); print(*sys.modules)"
-    done = subprocess.run(
-        [sys.executable, "-c", code, write(CODEX)], capture_output=True, text=True, check=True
-    )
+    done = subprocess.run([sys.executable, "-c", code, write(CODEX)], capture_output=True, text=True, check=True)
     assert not {"pandas", "jax"} & set(done.stdout.split())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="pins forked processes to one core")
+def test_exiting_straight_after_a_read_does_not_abort(write):
+    """On one core Arrow's threads lag, and any that still hold a Python object at exit abort the process."""
+    code = """
+import os, sys
+from jaxsnn.data.table_file import read_table
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+for _ in range(25):
+    if not os.fork():
+        read_table(sys.argv[1], {"id": ["id"]}, {})
+        sys.exit()
+    print(os.wait()[1])
+"""
+    done = subprocess.run([sys.executable, "-uc", code, write("id\n1\n")], capture_output=True, text=True)
+    assert done.stdout.split() == ["0"] * 25, done.stderr
 
 
 @pytest.mark.parametrize(("neurons", "count"), [(2, 1), (5, 0), (40, 780), (5000, 130_000)])
@@ -265,9 +280,7 @@ def test_synthetic_graphs_are_seeded_and_heavy_tailed():
 
 
 def test_selecting_by_class(write):
-    path = write(
-        f"root_id,Sub Class,side\n{C},sugar/water,left\n{B},sugar/water,right\n{A},bitter,left\n{D},,\n"
-    )
+    path = write(f"root_id,Sub Class,side\n{C},sugar/water,left\n{B},sugar/water,right\n{A},bitter,left\n{D},,\n")
     assert select_neurons(path, "sub_class=Sugar/Water").tolist() == [B, C]
     assert select_neurons(path, ["sub_class=sugar/water", "side=left"]).tolist() == [C]
     assert select_neurons(path, ["side=left", "side=right"]).tolist() == [A, B, C]

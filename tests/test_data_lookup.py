@@ -119,9 +119,7 @@ def test_flywire_by_name(server, monkeypatch):
         "CLASSIFICATION": "root_id,side\n9,left\n5,right\n7,left\n",
     }
     for name, text in tables.items():
-        monkeypatch.setattr(
-            flywire, name, server.publish(getattr(flywire, name).path, gzip.compress(text.encode()))
-        )
+        monkeypatch.setattr(flywire, name, server.publish(getattr(flywire, name).path, gzip.compress(text.encode())))
     with pytest.raises(FileNotFoundError, match="within_hemispheres"):
         load_flywire(partial=True)
     assert server.requests == []

@@ -56,8 +56,6 @@ class EventSamples:
                 )
             cells = place.clip(max=bins - 1).astype(np.int64) * self.channels + units
             tally = np.bincount(cells[place < bins] if late == "drop" else cells, None, bins * self.channels)
-            counts = counts.astype(
-                np.promote_types(counts.dtype, np.min_scalar_type(tally.max())), copy=False
-            )
+            counts = counts.astype(np.promote_types(counts.dtype, np.min_scalar_type(tally.max())), copy=False)
             counts[sample] = tally.reshape(bins, self.channels)
         return counts

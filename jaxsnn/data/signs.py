@@ -61,9 +61,7 @@ def by_transmitter(
     names.append("unknown")
     negative = np.isin(names, [_transmitter(name) for name in inhibitory])
     counts = np.bincount(winner, minlength=len(names))
-    found = (
-        f"{'-' if negative[at] else '+'}{names[at].upper()} {counts[at]:,}" for at in np.flatnonzero(counts)
-    )
+    found = (f"{'-' if negative[at] else '+'}{names[at].upper()} {counts[at]:,}" for at in np.flatnonzero(counts))
     return negative[winner], f"signs from each source neuron's transmitter in {columns} ({listed(found)})"
 
 

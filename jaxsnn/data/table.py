@@ -115,11 +115,11 @@ class Table:
         keep = np.ones(len(self), bool)
         for role, values in accepted.items():
             labels, codes = self.labels(role)
-            found, wanted = ([text.casefold() for text in texts] for texts in (labels, values))
-            if absent := [value for value in values if value.casefold() not in found]:
+            found, wanted = ([_keyword(text) for text in texts] for texts in (labels, values))
+            if absent := [value for value in values if _keyword(value) not in found]:
                 raise ValueError(
                     f"{self.source}: no row has {self.headers[role]}={absent[0]}. "
-                    f"The column holds {listed(sorted(filter(None, labels)), 30)}"
+                    f"The column holds {listed(sorted(filter(None, labels)), 30) or 'nothing'}"
                 )
             keep &= np.isin(found, wanted)[codes]
         if accepted and not keep.any():
@@ -133,13 +133,12 @@ class Table:
             column = cells[role]
             if pa.types.is_dictionary(column.type):
                 column = column.cast(column.type.value_type)
-            if column.type in (pa.string(), pa.large_string()):
+            if text := column.type in (pa.string(), pa.large_string()):
                 # A quote that follows a space is not parsed as one.
                 column = pc.utf8_trim(column, ' \t\r\n\xa0\u3000\0"')
             cells = cells.set_column(place, role, column)
             if not filled.all():
-                text = pa.types.is_string(column.type)
-                filled |= _matches(column, r"(?s).") if text else _flags(column.is_valid())
+                filled |= _flags(pc.binary_length(column).cast(pa.bool_()) if text else column.is_valid())
         return replace(self, cells=cells)._keep(filled)
 
     def refuse(self, role: str, bad: np.ndarray, expected: str) -> None:
@@ -195,9 +194,14 @@ class Table:
                 if not re.match(_NO_VALUE, text):
                     numbers[code] = float(text.replace(",", ".") if decimal_comma else text)
             except ValueError:
-                hint = " with a decimal point and no thousands separator" if re.match(r"\d", text) else ""
+                hint = " without units or thousands separators" if re.match(r"\d", text) else ""
                 self.refuse(role, codes == code, "expected a number" + hint)
         return numbers[codes]
+
+
+def _keyword(text: str) -> str:
+    """Unlike `fold` it keeps inner punctuation, which tells cell types such as R1-6 and R16 apart."""
+    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
 
 
 def _texts(values: pa.Array) -> list[str]:
@@ -205,11 +209,12 @@ def _texts(values: pa.Array) -> list[str]:
 
 
 def _matches(texts: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
-    return _flags(pc.and_kleene(texts.is_valid(), pc.match_substring_regex(texts, pattern)))
+    return _flags(pc.match_substring_regex(texts, pattern))
 
 
 def _flags(mask: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    return _to_numpy(mask.cast(pa.uint8())).view(bool)
+    """Nulls are false."""
+    return _to_numpy(pc.and_kleene(mask.is_valid(), mask).cast(pa.uint8())).view(bool)
 
 
 def _to_numpy(numbers: pa.Array | pa.ChunkedArray) -> np.ndarray:

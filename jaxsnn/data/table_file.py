@@ -52,7 +52,8 @@ def parse_text(
     except UnicodeDecodeError as error:
         raise ValueError(f"{source} is not UTF-8 text: save it as CSV UTF-8, Parquet or Feather") from error
     if not head.strip():
-        raise ValueError(f"{source} is empty, expected a table with the columns {listed(required)}")
+        usual = listed(names[0] for names in required.values())
+        raise ValueError(f"{source} is empty, expected a table with the columns {usual}")
     lines = re.split(r"\r\n?|\n", head, maxsplit=_HEADER_LINES)[:_HEADER_LINES]
     line, separator, names = _find_header(lines, {**optional, **required})
     places = _choose_columns(source, names, required, optional, prefix)
@@ -64,15 +65,20 @@ def parse_text(
         ragged.append(f"the row {row.text!r:.120} has {row.actual_columns} cells, expected {len(names)}")
         return "error"
 
-    wanted = [str(place) for place in places.values()]
+    numbered = [str(place) for place in range(len(names))]
+    wanted = [numbered[place] for place in places.values()]
+    # An Arrow thread that lets go of a Python object while Python exits aborts the process. So the text
+    # moves into Arrow's own memory, and parsing, which holds `skip_if_blank`, stays on this thread.
+    text = pa.allocate_buffer(len(content) + 1)
+    with pa.FixedSizeBufferWriter(text) as writer:
+        writer.writelines([content, b"\n"])
+    del content
     # Arrow rejects a file with no rows, so it parses the header as a row too.
     try:
         cells = pa.csv.read_csv(
-            pa.BufferReader(content if len(lines) > line + 1 else content + b"\n"),
-            pa.csv.ReadOptions(skip_rows=line, column_names=[str(place) for place in range(len(names))]),
-            pa.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
-            ),
+            pa.BufferReader(text),
+            pa.csv.ReadOptions(use_threads=False, skip_rows=line, column_names=numbered),
+            pa.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank),
             pa.csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())),
         )
     except pa.ArrowInvalid as error:
@@ -116,9 +122,7 @@ def _choose_columns(
     for role, choices in {**optional, **extra, **required}.items():
         name = next((name for name in choices if fold(name) in folded), None)
         if name is None and role in required:
-            raise ValueError(
-                f"{source} has no column {' or '.join(choices)}. Its columns are {listed(names, 30)}"
-            )
+            raise ValueError(f"{source} has no column {' or '.join(choices)}. Its columns are {listed(names, 30)}")
         if name is not None:
             if folded.count(fold(name)) > 1:
                 raise ValueError(f"{source} has {folded.count(fold(name))} columns {name}, expected one")

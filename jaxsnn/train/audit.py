@@ -68,9 +68,7 @@ def audit_convergence(
         slopes = runs[name.replace("stable", "slope")]
         runs[name] = (slopes.abs().round(_DECIMALS) < tolerance).astype("boolean").mask(slopes.isna())
     first = [*RUN, "accuracy_slope", "e_rate_slope", *_CRITERIA, "epoch_99"]
-    return Audit(
-        history, runs[[*first, *runs.columns.drop(first)]], window, accuracy_tolerance, rate_tolerance
-    )
+    return Audit(history, runs[[*first, *runs.columns.drop(first)]], window, accuracy_tolerance, rate_tolerance)
 
 
 def _audit_run(run: pd.DataFrame, window: int) -> dict[str, Any]:

@@ -40,7 +40,7 @@ def read_history(histories: Histories) -> pd.DataFrame:
         if len(gaps := np.flatnonzero(np.diff(before) > 1)):
             raise ValueError(
                 f"{model}, seed {seed} has a gap: epoch {before[gaps[0]] + 1} is missing, "
-                "expected consecutive epochs from 1"
+                f"expected consecutive epochs from 1 in each model ({listed(history['model'].unique())})"
             )
     return history
 
@@ -68,6 +68,4 @@ def _frame(table: Table) -> pd.DataFrame:
     seeds = table.integers("seed") if "seed" in table else 0
     norms = sorted(role for role in table.headers if role not in _REQUIRED | _OPTIONAL)
     measures = {role: table.numbers(role, missing=True) for role in (*_MEASURES, *norms) if role in table}
-    return pd.DataFrame(
-        {"model": models, "seed": seeds, "epoch": epochs, "val_accuracy": accuracy, **measures}
-    )
+    return pd.DataFrame({"model": models, "seed": seeds, "epoch": epochs, "val_accuracy": accuracy, **measures})
