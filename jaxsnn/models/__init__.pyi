@@ -1,0 +1,5 @@
+from .coba_ping import coba_ping_network as coba_ping_network
+from .conductance import Conductance as Conductance
+from .corpus import corpus_network as corpus_network
+from .lif import LIF as LIF
+from .lif import Leaky as Leaky

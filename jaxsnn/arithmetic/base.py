@@ -1,0 +1,175 @@
+"""The interface between a neuron model, the engine and an arithmetic.
+
+An arithmetic has two kinds of data, both pytrees of arrays that are indexed like the neurons:
+
+- *stored* values, which are kept in parameters, states and traces (int32 words, say);
+- *working* values, which exist within a step (exact sums wider than a word, say).
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Literal, NamedTuple, Protocol
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxsnn.pytree import Node
+
+Role = Literal["weight", "coefficient", "state"]
+
+
+class Real(Node):
+    """A real-valued signal in stored form. Any other signal is an array of spikes or spike counts."""
+
+    stored: Any
+
+
+class Tally(NamedTuple):
+    """Something that an arithmetic gathers for each neuron as a run goes, such as overflows."""
+
+    start: np.generic
+    combine: Callable[[Array, Array], Array]
+
+
+class Notes(Protocol):
+    """Where an operation reports to the tallies."""
+
+    clock: Array
+
+    def note(self, tally: str, value: Array) -> None: ...
+
+
+class Wiring(Protocol):
+    """Which source reaches which target, as a linear map of plain arrays."""
+
+    @property
+    def fan_in(self) -> int:
+        """A bound on the terms of one target's sum."""
+
+    @property
+    def prefers_float(self) -> bool:
+        """Whether whole numbers are multiplied faster as float32 than as int32."""
+
+    def product(self, signal: Array, weights: Array) -> Array:
+        """[..., sources] to [..., targets], in the dtype of the weights."""
+
+    def load(self, weights: np.ndarray) -> float:
+        """The largest sum of |weight| that one target has. Concrete values only."""
+
+
+class Arithmetic(ABC):
+    """Subclasses are frozen dataclasses: an arithmetic is a static argument."""
+
+    @property
+    def tallies(self) -> Mapping[str, Tally]:
+        return {}
+
+    @property
+    def spike_dtype(self) -> np.dtype:
+        """Boolean, or a float where spikes carry gradients."""
+        return np.dtype(bool)
+
+    @property
+    def storage(self) -> str:
+        """Names the stored form. Arithmetics that share it can share networks and states."""
+        return str(self)
+
+    def without_gradients(self) -> "Arithmetic":
+        """The same forward pass with boolean spikes, which the host driver runs."""
+        return self
+
+    def precision(self) -> AbstractContextManager[Any]:
+        """A context in which JAX has the dtypes that this arithmetic needs."""
+        return nullcontext()
+
+    # Before a run
+
+    @abstractmethod
+    def encode(self, value: Any, role: Role = "state", name: str = "value") -> Any:
+        """The stored form of real numbers."""
+
+    def encode_operands(self, derive: Callable[[Any], Mapping[str, Any]], model: Any, name: str) -> dict[str, Any]:
+        """The stored form of the `Operand`s that `derive(model)` computes from a model's parameters."""
+        return {
+            key: value if role == "steps" else self.encode(value, role, f"{name}.{key}")
+            for key, (role, value) in derive(model).items()
+        }
+
+    def encode_weights(self, weights: Any, scale: Any, name: str) -> Any:
+        """The stored form of `weights` times `scale`, which may be None."""
+        return self.encode(weights if scale is None else weights * scale, "weight", name)
+
+    def encode_input(self, values: Any, name: str) -> tuple[Any, Mapping[str, Array]]:
+        """The stored form of a real-valued input, [..., steps, channels], and what each channel adds to the tallies."""
+        return self.encode(values, "state", name), {}
+
+    def holds(self, count: int) -> bool:
+        """Whether real inputs that are whole numbers up to `count` may be taken as spike counts."""
+        return True
+
+    def prepare(self, weights: Any, wiring: Wiring, signal: np.dtype | None) -> Any:
+        """Stored weights in the form that `transmit` takes. `signal` is None for a `Real` source."""
+        return weights
+
+    # Within a step
+
+    @abstractmethod
+    def load(self, stored: Any, role: Role = "state") -> Any:
+        """The working form of a stored value."""
+
+    @abstractmethod
+    def store(self, value: Any) -> Any:
+        """The stored form of a value that `fit` returned."""
+
+    @abstractmethod
+    def transmit(self, weights: Any, wiring: Wiring, signal: Array | Real) -> Any:
+        """Each target's sum of weight × signal, as a working value."""
+
+    @abstractmethod
+    def add(self, a: Any, b: Any) -> Any: ...
+
+    @abstractmethod
+    def negate(self, a: Any) -> Any: ...
+
+    @abstractmethod
+    def multiply(self, a: Any, b: Any) -> Any:
+        """The rounded product of two values that are loaded or fitted."""
+
+    @abstractmethod
+    def fit(self, a: Any, notes: Notes) -> Any:
+        """Bring a value into the range of the state."""
+
+    @abstractmethod
+    def fires(self, a: Any, threshold: Any, strict: bool, enabled: Array | None, notes: Notes) -> Array:
+        """Spikes where `a` reaches the threshold, or passes it if `strict`, in the enabled neurons."""
+
+    @abstractmethod
+    def select(self, condition: Array, a: Any, b: Any, gradient: bool) -> Any:
+        """`a` where a mask or spike is set, else `b`. With `gradient`, spikes are differentiated too."""
+
+    def damp(self, a: Any, damping: float) -> Any:
+        """`a` itself, with its derivative divided by `damping`."""
+        return a
+
+    def phi(self, a: Any, notes: Notes) -> Any:
+        """(1 − exp(−a)) / a for a ≥ 0: the factor that turns an Euler step into an exact one."""
+        raise ValueError(f"{self} has no rule for the exponential that this neuron model uses")
+
+    # Over many steps
+
+    def observe(self, stored: Any) -> Array:
+        """What a trace of a stored value holds."""
+        return stored
+
+    def zero_total(self, shape: tuple[int, ...]) -> Any:
+        return self.observe(self.encode(np.zeros(shape)))
+
+    def accumulate(self, total: Any, trace: Array) -> Any:
+        """Add the sum of a trace over its first axis to `total`."""
+        return total + jnp.sum(trace, axis=0)
+
+    def totals(self, total: Any) -> tuple[Any, float]:
+        """An accumulated total as an array, exact if concrete, and the real value of its unit."""
+        return total, 1.0

@@ -1,0 +1,159 @@
+"""Bit-exact fixed-point arithmetic in int32. docs/numerics.md says what it computes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxsnn import checks
+from jaxsnn.arithmetic import limbs, wide
+from jaxsnn.arithmetic.base import Arithmetic, Notes, Real, Role, Tally, Wiring
+from jaxsnn.arithmetic.formats import Format
+from jaxsnn.arithmetic.wide import Wide
+from jaxsnn.pytree import Node, array_module, is_traced, static
+
+ROUNDING_RULES = ("floor", "nearest", "even", "zero")
+OVERFLOW_RULES = ("saturate", "wrap")
+
+
+class Exact(Node):
+    """The number `integer` / 2^`fraction_bits`."""
+
+    integer: Wide
+    fraction_bits: int = static()
+
+
+@dataclass(frozen=True, init=False)
+class Fixed(Arithmetic):
+    """A Qm.n format with its rules. Weights and coefficients may have formats of their own."""
+
+    state: Format
+    weights: Format
+    coefficients: Format
+    rounding: str
+    overflow: str
+
+    def __init__(
+        self,
+        state: str | Format,
+        rounding: str = "floor",
+        overflow: str = "saturate",
+        *,
+        weights: str | Format | None = None,
+        coefficients: str | Format | None = None,
+    ) -> None:
+        checks.one_of("rounding", rounding, ROUNDING_RULES)
+        checks.one_of("overflow", overflow, OVERFLOW_RULES)
+        vars(self).update(
+            state=Format.parse(state),
+            weights=Format.parse(weights or state),
+            coefficients=Format.parse(coefficients or state),
+            rounding=rounding,
+            overflow=overflow,
+        )
+
+    def __str__(self) -> str:
+        rules = [rule for rule in (self.rounding, self.overflow) if rule not in ("floor", "saturate")]
+        return " ".join([self.storage, *rules])
+
+    @property
+    def storage(self) -> str:
+        own = {"weights": self.weights, "coefficients": self.coefficients}
+        return " ".join([str(self.state), *(f"{role}={fmt}" for role, fmt in own.items() if fmt != self.state)])
+
+    @property
+    def tallies(self) -> Mapping[str, Tally]:
+        return {"overflows": Tally(np.int32(0), lambda count, outside: count + outside.astype(jnp.int32))}
+
+    def format(self, role: Role) -> Format:
+        return {"state": self.state, "weight": self.weights, "coefficient": self.coefficients}[role]
+
+    def encode(self, value: Any, role: Role = "state", name: str = "value") -> np.ndarray:
+        """The nearest int32 words, ties to even."""
+        if is_traced(value):
+            raise ValueError(
+                f"{name} is traced, so it may have been rounded to float32 and can't be encoded exactly. Encode "
+                "on the host with snn.quantize(net, format), or snn.stack_grid(net, grid, format) for a vmap, "
+                "and pass the result through the transformation"
+            )
+        return self.format(role).encode(value, name)
+
+    def decode(self, words: Any, role: Role = "state") -> Any:
+        """The real values of words: exact float64, unless the words are traced."""
+        return array_module(words).asarray(words).astype(float) * self.format(role).resolution
+
+    def encode_input(self, values: Any, name: str) -> tuple[Any, Mapping[str, Array]]:
+        if not is_traced(values):
+            return self.state.encode(values, name), {}
+        words, outside = self.state.encode_traced(values)
+        return words, {"overflows": jnp.sum(outside, -2, jnp.int32)}
+
+    def holds(self, count: int) -> bool:
+        return count << self.state.fraction_bits <= self.state.high
+
+    def prepare(self, weights: Any, wiring: Wiring, signal: np.dtype | None) -> limbs.Limbs:
+        signal_bits = self.state.bits if signal is None else 0 if signal.kind == "b" else 8 * signal.itemsize
+        return limbs.cut(weights, self.weights.bits, signal_bits, wiring)
+
+    def load(self, stored: Any, role: Role = "state") -> Exact:
+        fmt = self.format(role)
+        return Exact(wide.of(stored, fmt.low, fmt.high), fmt.fraction_bits)
+
+    def store(self, value: Exact) -> Array:
+        return value.integer.words[0]
+
+    def transmit(self, weights: limbs.Limbs, wiring: Wiring, signal: Array | Real) -> Exact:
+        words, fraction_bits = (signal.stored, self.state.fraction_bits) if isinstance(signal, Real) else (signal, 0)
+        return self._rounded(Exact(limbs.product(weights, wiring, words), fraction_bits + self.weights.fraction_bits))
+
+    def add(self, a: Exact, b: Exact) -> Exact:
+        x, y, fraction_bits = _aligned(a, b)
+        return Exact(wide.add(x, y), fraction_bits)
+
+    def negate(self, a: Exact) -> Exact:
+        return Exact(wide.negate(a.integer), a.fraction_bits)
+
+    def multiply(self, a: Exact, b: Exact) -> Exact:
+        return self._rounded(Exact(wide.multiply(a.integer, b.integer), a.fraction_bits + b.fraction_bits))
+
+    def fit(self, a: Exact, notes: Notes) -> Exact:
+        word, outside = wide.narrow(self._rounded(a).integer, self.state.bits, self.overflow == "wrap")
+        notes.note("overflows", outside)
+        return Exact(word, self.state.fraction_bits)
+
+    def fires(self, a: Exact, threshold: Exact, strict: bool, enabled: Array | None, notes: Notes) -> Array:
+        spikes = self.store(a) > self.store(threshold) if strict else self.store(a) >= self.store(threshold)
+        return spikes if enabled is None else spikes & enabled
+
+    def select(self, condition: Array, a: Exact, b: Exact, gradient: bool) -> Exact:
+        x, y, fraction_bits = _aligned(a, b)
+        return Exact(wide.select(condition, x, y), fraction_bits)
+
+    def zero_total(self, shape: tuple[int, ...]) -> Any:
+        return Wide((np.zeros(shape, np.int32),) * 2, -(2**62), 2**62)  # type: ignore[arg-type]
+
+    def accumulate(self, total: Wide, trace: Array) -> Wide:
+        # Halves of 16 bits sum exactly over a chunk, and two words hold 2³¹ steps.
+        low, high = (
+            wide.of(jnp.sum(half, 0, jnp.int32), -(2**31), 2**31 - 1) for half in (trace & 0xFFFF, trace >> 16)
+        )
+        chunk = wide.add(low, wide.shift(high, 16))
+        return Wide(wide.add(total, chunk).words, total.low, total.high)
+
+    def totals(self, total: Wide) -> tuple[Any, float]:
+        low, high = total.words
+        if is_traced(total):
+            return (high - (low >> 31)).astype(float) * 2.0**32 + low.astype(float), self.state.resolution
+        return np.asarray(high, np.int64) << 32 | np.asarray(low, np.int64) & 0xFFFFFFFF, self.state.resolution
+
+    def _rounded(self, a: Exact) -> Exact:
+        fraction_bits = self.state.fraction_bits
+        return Exact(wide.rescale(a.integer, fraction_bits - a.fraction_bits, self.rounding), fraction_bits)
+
+
+def _aligned(a: Exact, b: Exact) -> tuple[Wide, Wide, int]:
+    bits = max(a.fraction_bits, b.fraction_bits)
+    return wide.shift(a.integer, bits - a.fraction_bits), wide.shift(b.integer, bits - b.fraction_bits), bits

@@ -1,0 +1,128 @@
+"""Floating-point arithmetic, with surrogate gradients."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsnn import checks
+from jaxsnn.arithmetic.base import Arithmetic, Notes, Real, Role, Wiring
+from jaxsnn.arithmetic.surrogates import FastSigmoid, Surrogate, with_surrogate
+from jaxsnn.pytree import Node, evolve, is_traced, on_host
+
+
+class Scaled(Node):
+    """Weights whose common factor is applied after they are summed. Whole numbers then add exactly."""
+
+    weights: Any
+    scale: Any
+
+
+@dataclass(frozen=True)
+class Float(Arithmetic):
+    """float32 or float64. Without a surrogate, spikes are booleans and carry no gradient."""
+
+    dtype: str = "float32"
+    surrogate: Surrogate | None = field(default_factory=FastSigmoid)
+
+    def __post_init__(self) -> None:
+        checks.one_of("dtype", self.dtype, ("float32", "float64"))
+
+    def __str__(self) -> str:
+        return self.dtype
+
+    @property
+    def spike_dtype(self) -> np.dtype:
+        return np.dtype(bool if self.surrogate is None else self.dtype)
+
+    def without_gradients(self) -> "Float":
+        return replace(self, surrogate=None)
+
+    def precision(self) -> AbstractContextManager[Any]:
+        if self.dtype == "float32" or jax.config.jax_enable_x64:
+            return nullcontext()
+        if not on_host():
+            raise ValueError(
+                "float64 can't run inside a 32-bit jit, vmap or grad; "
+                "enter `with jax.enable_x64(True):` outside the transformation"
+            )
+        return jax.enable_x64(True)
+
+    def encode(self, value: Any, role: Role = "state", name: str = "value") -> Any:
+        if is_traced(value):
+            return value.astype(self.dtype)
+        value = np.asarray(value)
+        with np.errstate(over="ignore"):
+            stored = value.astype(self.dtype, copy=False)
+        checks.refuse_where(name, value, ~np.isfinite(stored), f"a finite number that fits {self}")
+        return stored
+
+    def encode_weights(self, weights: Any, scale: Any, name: str) -> Any:
+        weights = self.encode(weights, "weight", name)
+        return weights if scale is None else Scaled(weights, self.encode(scale, "weight", f"the scale of {name}"))
+
+    def prepare(self, weights: Any, wiring: Wiring, signal: np.dtype | None) -> Any:
+        # Synapse counts add as integers: half the memory traffic, and reproducible on a GPU.
+        if isinstance(weights, Scaled) and signal == np.dtype(bool) and not is_traced((weights, wiring)):
+            counts = weights.weights
+            if not wiring.prefers_float and np.array_equal(counts, np.rint(counts)) and wiring.load(counts) < 2**24:
+                return evolve(weights, weights=counts.astype(np.int32))
+        return weights
+
+    def load(self, stored: Any, role: Role = "state") -> Array:
+        return stored
+
+    def store(self, value: Array) -> Array:
+        return value
+
+    def transmit(self, weights: Any, wiring: Wiring, signal: Array | Real) -> Any:
+        signal = signal.stored if isinstance(signal, Real) else signal
+        if isinstance(weights, Scaled):
+            return wiring.product(signal, weights.weights).astype(self.dtype) * weights.scale.reshape(())
+        return wiring.product(signal, weights)
+
+    def add(self, a: Array, b: Array) -> Array:
+        return a + b
+
+    def negate(self, a: Array) -> Array:
+        return -a
+
+    def multiply(self, a: Array, b: Array) -> Array:
+        return a * b
+
+    def fit(self, a: Array, notes: Notes) -> Array:
+        return a
+
+    def fires(self, a: Array, threshold: Array, strict: bool, enabled: Array | None, notes: Notes) -> Array:
+        spikes = a > threshold if strict else a >= threshold
+        if self.surrogate is not None:
+            spikes = with_surrogate(self.surrogate, spikes, a - threshold)
+        return spikes if enabled is None else jnp.where(enabled, spikes, jnp.zeros_like(spikes))
+
+    def select(self, condition: Array, a: Array, b: Array, gradient: bool) -> Array:
+        chosen = jnp.where(condition.astype(bool), a, b)
+        if gradient and condition.dtype != bool:
+            return chosen + (condition - lax.stop_gradient(condition)) * lax.stop_gradient(a - b)
+        return chosen
+
+    def damp(self, a: Array, damping: float) -> Array:
+        return _damped(a, damping)
+
+    def phi(self, a: Array, notes: Notes) -> Array:
+        a = jnp.maximum(a, 1e-12)
+        return -jnp.expm1(-a) / a
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _damped(a: Array, damping: float) -> Array:
+    return a
+
+
+@_damped.defjvp
+def _(damping: float, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return primals[0], tangents[0] * (1 / damping)

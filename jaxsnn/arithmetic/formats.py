@@ -1,0 +1,68 @@
+"""Qm.n word formats, and rounding real numbers to their words."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxsnn import checks
+
+
+@dataclass(frozen=True)
+class Format:
+    """A two's-complement word w of m + n bits that stands for w / 2ⁿ. The sign counts in m."""
+
+    integer_bits: int
+    fraction_bits: int
+
+    @staticmethod
+    def parse(text: "str | Format") -> "Format":
+        match = re.fullmatch(r"[Qq](\d{1,9})\.(\d{1,9})", str(text).strip())
+        if not match or int(match[1]) < 1 or int(match[1]) + int(match[2]) > 32:
+            raise ValueError(
+                f"{text!r} is not a fixed-point format; expected Qm.n such as 'Q16.16', "
+                "with m ≥ 1 (it counts the sign) and m + n ≤ 32 bits"
+            )
+        return Format(int(match[1]), int(match[2]))
+
+    def __str__(self) -> str:
+        return f"Q{self.integer_bits}.{self.fraction_bits}"
+
+    @property
+    def bits(self) -> int:
+        return self.integer_bits + self.fraction_bits
+
+    @property
+    def low(self) -> int:
+        """The lowest word."""
+        return -(1 << (self.bits - 1))
+
+    @property
+    def high(self) -> int:
+        """The highest word."""
+        return ~self.low
+
+    @property
+    def resolution(self) -> float:
+        return 2.0**-self.fraction_bits
+
+    def encode(self, value: Any, name: str = "value") -> np.ndarray:
+        """The nearest words to concrete values, ties to even. A value that does not fit is an error."""
+        value = checks.numeric(name, value).astype(np.float64, copy=False)
+        with np.errstate(over="ignore"):
+            words = np.rint(value / self.resolution)
+        ends = f"{self.low * self.resolution:.12g} to {self.high * self.resolution:.12g}"
+        checks.refuse_where(name, value, (words < self.low) | (words > self.high), f"the range of {self}, {ends}")
+        return np.asarray(words, np.int32)
+
+    def encode_traced(self, value: Array) -> tuple[Array, Array]:
+        """The same words for traced values, which can't raise: saturated, and where they did not fit."""
+        value = value if value.dtype == np.float64 else value.astype(jnp.float32)
+        nearest = jnp.rint(value * 2.0**self.fraction_bits)
+        # Compare with powers of two: float32 can't hold the highest word.
+        fits = (nearest >= float(self.low)) & (nearest < float(-self.low))
+        end = jnp.where(nearest < 0, np.int32(self.low), np.int32(self.high))
+        return jnp.where(fits, nearest.astype(jnp.int32), end), ~fits

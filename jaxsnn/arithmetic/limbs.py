@@ -1,0 +1,65 @@
+"""Exact sums of weight × signal, from ordinary float32 or int32 products.
+
+Both factors are cut into limbs so narrow that no partial sum passes 2²⁴ in float32, or 2³¹ in
+int32. Every partial sum is then exact, in whatever order a device adds.
+"""
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from jaxsnn.arithmetic import wide
+from jaxsnn.arithmetic.base import Wiring
+from jaxsnn.pytree import Node, is_traced, static
+
+_EXACT_BITS = {"float32": 24, "int32": 31}
+
+
+class Limbs(Node):
+    weights: tuple[Any, ...]
+    weight_width: int = static()
+    signal_width: int = static()
+    signal_limbs: int = static()
+
+
+def cut(weights: Any, weight_bits: int, signal_bits: int, wiring: Wiring) -> Limbs:
+    """Cut weights for a signal of `signal_bits` bits, which is 0 for spikes, into the fewest products."""
+    dtypes = ("float32", "int32") if wiring.prefers_float else ("int32",)
+    if not is_traced((weights, wiring)):
+        reach = wiring.load(weights) * 2**signal_bits
+        for dtype in dtypes:
+            if reach < 2 ** _EXACT_BITS[dtype]:
+                return Limbs((weights.astype(dtype),), 32, 32, 1)
+
+    def designs(dtype: str) -> Any:
+        room = _EXACT_BITS[dtype] - wiring.fan_in.bit_length()
+        for width in range(min(1, signal_bits), min(signal_bits + 1, room)):
+            counts = -(-weight_bits // (room - width)), -(-signal_bits // width) if width else 1
+            yield counts[0] * counts[1] * (1 if dtype == "float32" else 2), dtype, room - width, width, *counts
+
+    _, dtype, weight_width, signal_width, weight_limbs, signal_limbs = min(itertools.chain(*map(designs, dtypes)))
+    limbs = tuple(limb.astype(dtype) for limb in _limbs(weights, weight_width, weight_limbs))
+    return Limbs(limbs, weight_width, signal_width, signal_limbs)
+
+
+def product(limbs: Limbs, wiring: Wiring, signal: Array) -> wide.Wide:
+    bound = 2 ** _EXACT_BITS[limbs.weights[0].dtype.name] - 1
+    terms = [
+        wide.shift(
+            wide.of(wiring.product(part, weights), -bound, bound), i * limbs.signal_width + j * limbs.weight_width
+        )
+        for i, part in enumerate(_limbs(signal, limbs.signal_width, limbs.signal_limbs))
+        for j, weights in enumerate(limbs.weights)
+    ]
+    return functools.reduce(wide.add, terms)
+
+
+def _limbs(words: Any, width: int, count: int) -> list[Any]:
+    """Unsigned limbs below a signed top one, least significant first."""
+    if count == 1:
+        return [words]
+    words = words.astype(np.int32)
+    return [words >> (i * width) & ((1 << width) - 1) for i in range(count - 1)] + [words >> ((count - 1) * width)]

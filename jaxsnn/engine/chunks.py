@@ -1,0 +1,49 @@
+"""How many steps the scheduler takes at once."""
+
+import math
+
+import jax
+
+from jaxsnn import checks
+from jaxsnn.engine.lanes import Progress, Setup
+from jaxsnn.engine.network import Network
+from jaxsnn.engine.schedule import block_length
+
+MAX_CHUNK = 2**15 - 1  # fixed-point sums over a chunk stay exact
+_LONGEST = 128
+_VALUES = {"cpu": 2**17}  # per chunk: a CPU wants them in its cache
+_VALUES_ON_ACCELERATORS = 2**26
+_TILE_VALUES = 10_000
+
+
+def tile_limit(net: Network, samples: int = 1, own_weights: int = 0) -> int:
+    """How many copies of `net`, each with `samples` samples and `own_weights` weights, to run at once."""
+    values = sum(population.size for population in net.populations.values()) * samples
+    if jax.default_backend() != "cpu":
+        return max(1, _VALUES_ON_ACCELERATORS // (16 * values + own_weights))
+    # Enough to fill the cache, and to keep a large matrix product busy if memory allows.
+    return max(1, min(max(_TILE_VALUES // values, 128 // samples), 2**22 // (8 * values + own_weights)))
+
+
+def values_per_step(setup: Setup, progress: Progress) -> int:
+    """The neurons and channels of one lane, over the batch."""
+    sizes = [p.size for p in setup.programs[0].populations.values()] + [f.channels for f in setup.feeds[0].values()]
+    return sum(sizes) * progress.divergence.size
+
+
+def choose(setup: Setup, progress: Progress, steps: int, chunk: int | None, *, for_gradients: bool = False) -> int:
+    """The user's chunk length, or one that suits the cache and the delays, and divides `steps` if it can."""
+    if chunk is not None:
+        return min(steps, checks.whole_number("chunk", chunk, 1, MAX_CHUNK))
+    periods = [group.period for group in setup.programs[0].groups if group.period]
+    ideal = _VALUES.get(jax.default_backend(), _VALUES_ON_ACCELERATORS) // values_per_step(setup, progress)
+    # Backpropagation keeps a state per chunk and every value within one: least for √steps.
+    shortest = math.isqrt(steps) // 2 if for_gradients else 4
+    ideal = min(max(ideal, shortest, *periods), _LONGEST, steps)
+
+    def cost(length: int) -> float:
+        exchanges = sum(math.log(min(period, ideal) / block_length(length, period)) for period in periods)
+        second_program = 0.75 * (steps % length > 0)
+        return abs(math.log(length / ideal)) + exchanges + second_program
+
+    return min(range(max(1, ideal // 2), min(2 * ideal, steps) + 1), key=cost)

@@ -1,0 +1,87 @@
+"""Turning a network's real numbers into the stored values of an arithmetic."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsnn.arithmetic.base import Arithmetic, Role
+from jaxsnn.arithmetic.names import resolve, resolve_fixed
+from jaxsnn.arithmetic.ops import Ops
+from jaxsnn.engine.network import Network
+from jaxsnn.neuron import Neuron, Operand
+from jaxsnn.pytree import Node, evolve, is_traced, static
+
+
+class Encoded(Node):
+    """A population whose operands are stored values. They can be read as attributes."""
+
+    operands: dict[str, Any]
+    size: int = static()
+    roles: tuple[tuple[str, Role | str], ...] = static()
+    structure: Any = static()
+
+    @property
+    def model(self) -> Neuron:
+        """The model with its options, and without its numbers."""
+        return jax.tree.unflatten(self.structure, [None] * self.structure.num_leaves)
+
+    @property
+    def output(self) -> str:
+        return self.model.output
+
+    def load(self, ops: Ops) -> SimpleNamespace:
+        """The operands as a model's step takes them."""
+        stored = self.operands
+        return SimpleNamespace(
+            **{k: stored[k] if role == "steps" else ops.load(stored[k], role) for k, role in self.roles}
+        )  # type: ignore[arg-type]
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return vars(self)["operands"][name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+def quantize(net: Network, arithmetic: str | Arithmetic) -> Network:
+    """Encode `net` on the host. The result has int32 leaves, so it passes through `jit` unharmed."""
+    return encode(net, resolve_fixed(arithmetic))
+
+
+def arithmetic_for(net: Network, arithmetic: str | Arithmetic | None) -> Arithmetic:
+    """The arithmetic asked for; by default that of a quantized network, else float32."""
+    if not isinstance(net, Network):
+        raise ValueError(f"expected an snn.Network; got {type(net).__name__}")
+    return resolve((net.encoding or "float32") if arithmetic is None else arithmetic)
+
+
+def encode(net: Network, arithmetic: Arithmetic) -> Network:
+    if net.encoding is not None:
+        if net.encoding.storage != arithmetic.storage:
+            raise ValueError(f"the network is quantized to {net.encoding}; pass the original to run it in {arithmetic}")
+        return evolve(net, encoding=arithmetic)
+    populations = {name: _encode_population(model, arithmetic, name) for name, model in net.populations.items()}
+    projections = {
+        name: evolve(
+            p, weights=arithmetic.encode_weights(*_widened((p.weights, p.scale)), f"{name}.weights"), scale=None
+        )
+        for name, p in net.projections.items()
+    }
+    return evolve(net, populations=populations, projections=projections, encoding=arithmetic)
+
+
+def _encode_population(model: Neuron, arithmetic: Arithmetic, name: str) -> Encoded:
+    def derive(model: Neuron) -> dict[str, Operand]:
+        return dict(_widened(model).operands())
+
+    roles = tuple(sorted((key, operand.role) for key, operand in derive(model).items()))
+    return Encoded(arithmetic.encode_operands(derive, model, name), model.size, roles, jax.tree.structure(model))
+
+
+def _widened(tree: Any) -> Any:
+    """Concrete floats as float64: an optimiser or `jax.tree.map` may have left float32 arrays."""
+    return jax.tree.map(
+        lambda x: x if is_traced(x) or np.result_type(x).kind in "iu" else np.asarray(x, np.float64), tree
+    )

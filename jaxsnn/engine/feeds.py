@@ -1,0 +1,200 @@
+"""Feeds: a user's inputs, checked, and served to the scheduler a chunk at a time."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsnn import checks
+from jaxsnn.arithmetic.base import Arithmetic, Real
+from jaxsnn.engine.events import Events
+from jaxsnn.engine.network import Network
+from jaxsnn.engine.poisson import Poisson
+from jaxsnn.pytree import Node, evolve, is_traced, static
+
+Signal = Any  # an array of spikes or counts, or a `Real`
+Kind = np.dtype | None  # the dtype of spikes or counts, or None for a real value
+_KINDS: list[Kind] = [np.dtype(bool), np.dtype(np.uint8), np.dtype(np.int32), None]  # each holds those before
+_EVENTS_AT_ONCE = 512
+
+
+class Inputs(Node):
+    """Checked inputs by name: arrays, `Events` and `Poisson` encoders."""
+
+    sources: dict[str, Any]
+    steps: int = static()
+    batch: tuple[int, ...] = static()
+
+    def __getitem__(self, samples: slice) -> "Inputs":
+        """A run of samples. An input without a batch axis is shared by all."""
+        sources = {name: x[samples] if _shape(x)[:-2] else x for name, x in self.sources.items()}
+        return Inputs(sources, self.steps, (len(range(*samples.indices(*self.batch))),))
+
+
+def check_inputs(net: Network, inputs: Any, steps: int | None) -> Inputs:
+    if isinstance(inputs, Inputs):
+        return inputs
+    names = [name for name, _, _ in net.inputs]
+    if inputs is not None and not isinstance(inputs, Mapping):
+        if len(names) != 1:
+            raise ValueError(
+                f"the network has {f'the inputs {names}; pass a dict' if names else 'no input; pass None and steps='}"
+            )
+        inputs = {names[0]: inputs}
+    if sorted(inputs or {}) != names:
+        raise ValueError(f"got the inputs {sorted(inputs or {})}; the network expects {names}")
+    sources = {name: _source(name, inputs[name]) for name in names}
+    for name, channels, at_least in net.inputs:
+        shape = _shape(sources[name])
+        if (
+            len(shape) not in (2, 3)
+            or shape[-1] < channels
+            or (shape[-1] > channels and not at_least)
+            or 0 in shape[:-2]
+        ):
+            width = f"{channels} or more" if at_least else channels
+            raise ValueError(f"input {name!r} has shape {shape}; expected [steps, {width}] or [batch, steps, {width}]")
+    shapes = {name: _shape(source) for name, source in sources.items()}
+    lengths = {shape[-2] for shape in shapes.values()} | {
+        None if steps is None else checks.whole_number("steps", steps)
+    }
+    lengths.discard(None)
+    batches = {shape[:-2] for shape in shapes.values()} - {()}
+    if not lengths:
+        raise ValueError("no input tells how long to run; pass steps=")
+    if len(lengths) > 1 or len(batches) > 1:
+        raise ValueError(f"the inputs have shapes {shapes} and steps is {steps}; expected one length and batch size")
+    return Inputs(sources, checks.whole_number("steps", lengths.pop(), low=1), batches.pop() if batches else ())
+
+
+class Feed(Node):
+    source: Any  # a `Signal` of [..., steps, channels], `Events` or `Poisson`
+    origin: Any  # the step of the run at which a signal begins
+    channels: int = static()
+    batch: tuple[int, ...] = static()
+    kind: Kind = static()
+
+    def window(self, start: Array, length: int, clock: Array, arithmetic: Arithmetic) -> Signal:
+        """[length, *batch, channels] from the run's step `start`, when the state's clock reads `clock`."""
+        if isinstance(self.source, Events):
+            signal = _rasterize(self.source, start, length)
+        elif isinstance(self.source, Poisson):
+            signal = jnp.moveaxis(self.source.draw(length, clock), -2, 0)
+        else:
+            signal = jax.tree.map(
+                lambda x: jnp.moveaxis(lax.dynamic_slice_in_dim(x, start - self.origin, length, x.ndim - 2), -2, 0),
+                self.source,
+            )
+
+        def spread(x: Array) -> Array:
+            x = x[..., : self.channels]
+            return jnp.broadcast_to(
+                x[:, None] if x.ndim < len(self.batch) + 2 else x, (length, *self.batch, self.channels)
+            )
+
+        return widen(jax.tree.map(spread, signal), self.kind, arithmetic)
+
+    @property
+    def bytes_per_step(self) -> int:
+        if isinstance(self.source, Events | Poisson):
+            return 0
+        return sum(x[..., 0, :].nbytes for x in jax.tree.leaves(self.source))
+
+    def piece(self, start: int, length: int) -> "Feed":
+        """What the host sends for `length` steps from `start`, padded so that every piece has one shape."""
+        if isinstance(self.source, Events | Poisson):
+            return self
+
+        def cut(x: np.ndarray) -> np.ndarray:
+            x = x[..., start : start + length, :]
+            return np.pad(x, [(0, 0)] * (x.ndim - 2) + [(0, length - x.shape[-2]), (0, 0)])
+
+        return evolve(self, source=jax.tree.map(cut, self.source), origin=np.int32(start))
+
+
+def make_feed(
+    name: str, source: Any, channels: int, batch: tuple[int, ...], arithmetic: Arithmetic, past: Signal | None
+) -> tuple[Feed, Mapping[str, Array]]:
+    """A feed of the narrowest kind that holds the source and its delayed `past`, and its tallies."""
+    tallies: Mapping[str, Array] = {}
+    if isinstance(source, Events):
+        kind: Kind = source.dtype
+        if not is_traced(source):
+            source = source.padded(1 << max(len(source) - 1, _EVENTS_AT_ONCE).bit_length())
+    elif isinstance(source, Poisson):
+        kind = np.dtype(bool)
+    else:
+        kind = narrowest_kind(source, arithmetic)
+        if kind is None:
+            stored, tallies = arithmetic.encode_input(source, f"input {name!r}")
+            source = Real(stored)
+        else:
+            source = source.astype(kind, copy=False)
+    if past is not None:
+        kind = max(kind, kind_of(past), key=lambda k: [str(each) for each in _KINDS].index(str(k)))
+    return Feed(source, np.int32(0), channels, batch, kind), tallies
+
+
+def narrowest_kind(values: Any, arithmetic: Arithmetic) -> Kind:
+    """Narrow kinds need fewer products in fixed point, and give the same result."""
+    if values.dtype == bool:
+        return values.dtype
+    integers = jnp.issubdtype(values.dtype, jnp.integer)
+    if is_traced(values):
+        return np.dtype(np.uint8 if values.dtype == np.uint8 else np.int32) if integers else None
+    low, high = values.min(), values.max()
+    if not integers and not (
+        0 <= low <= high <= 255 and arithmetic.holds(int(high)) and (values == np.floor(values)).all()
+    ):
+        return None
+    return np.dtype(np.int32 if low < 0 or high > 255 else np.uint8 if high > 1 else bool)
+
+
+def kind_of(signal: Signal) -> Kind:
+    return None if isinstance(signal, Real) else signal.dtype
+
+
+def widen(signal: Signal, kind: Kind, arithmetic: Arithmetic) -> Signal:
+    if isinstance(signal, Real):
+        return signal
+    if kind is None:
+        return Real(arithmetic.encode_input(signal.astype(np.float32), "a delayed input")[0])
+    return signal.astype(kind)
+
+
+def _source(name: str, source: Any) -> Any:
+    if isinstance(source, Events | Poisson):
+        return source
+    if is_traced(source):
+        return jnp.asarray(source)
+    source = checks.numeric(f"input {name!r}", source)
+    if source.dtype.kind in "iu" and source.dtype.itemsize >= 4:
+        bad = (source > np.int64(checks.INT32_MAX)) | (source < -np.int64(checks.INT32_MAX))
+        checks.refuse_where(f"input {name!r}", source, bad, "a spike count below 2³¹")
+    return source
+
+
+def _shape(source: Any) -> tuple[Any, ...]:
+    if isinstance(source, Poisson):
+        return (*source.chance.shape[:-1], None, source.chance.shape[-1])
+    return source.shape
+
+
+def _rasterize(events: Events, start: Array, length: int) -> Array:
+    """[length, *batch, neurons], at a cost that follows the events in the window."""
+    raster = jnp.zeros((length, *events.shape[:-2], events.shape[-1]), events.dtype)
+    if not len(events):
+        return raster
+    step, sample, neuron = map(jnp.asarray, (events.step, events.sample, events.neuron))
+    first, stop = (jnp.searchsorted(step, edge).astype(jnp.int32) for edge in (start, start + length))
+
+    def add_some(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        first, raster = state
+        some = first + jnp.arange(_EVENTS_AT_ONCE, dtype=jnp.int32)
+        index = (jnp.where(some < stop, step[some] - start, length), *[sample[some]] * (raster.ndim - 2), neuron[some])
+        return first + _EVENTS_AT_ONCE, raster.at[index].add(np.ones((), raster.dtype), mode="drop")
+
+    return lax.while_loop(lambda state: state[0] < stop, add_some, (first, raster))[1]

@@ -1,0 +1,169 @@
+"""Lanes: runs that go side by side on the same inputs, with what is gathered from each chunk.
+
+`simulate` has one lane. A comparison has two, one per arithmetic.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsnn.arithmetic.base import Arithmetic
+from jaxsnn.engine import state as states
+from jaxsnn.engine.advance import Traces, advance
+from jaxsnn.engine.feeds import Feed, Inputs, make_feed, widen
+from jaxsnn.engine.network import Network
+from jaxsnn.engine.program import Program, build
+from jaxsnn.engine.state import State
+from jaxsnn.pytree import Node, evolve, static
+
+Recorded = dict[str, Array]  # by path: [steps, *batch, neurons]
+
+
+class Watch(Node):
+    """What to gather, beside spike counts."""
+
+    traces: dict[str, Any]  # by path: the neurons to record, or None for all
+    means: tuple[str, ...] = static()
+    lengths: Any = None  # each sample's number of steps; later ones count for nothing
+
+
+class Lane(Node):
+    state: State
+    counts: dict[str, Any]  # by spiking population
+    sums: dict[str, Any]  # by path, as the arithmetic accumulates them
+
+    def totals(self, path: str) -> tuple[Any, float]:
+        """A watched variable's sum over the steps, and the real value of its unit."""
+        population, _, variable = path.rpartition(".")
+        return (self.counts[population], 1.0) if variable == "spikes" else self.state.arithmetic.totals(self.sums[path])
+
+
+class Progress(Node):
+    lanes: tuple[Lane, ...]
+    step: Any  # steps done in this run
+    divergence: Any  # the first step at which two lanes' spikes differ, or −1: [*batch]
+
+
+class Setup(Node):
+    """What stays the same through a run: each lane's program and feeds."""
+
+    programs: tuple[Program, ...]
+    feeds: tuple[dict[str, Feed], ...]
+    watch: Watch
+
+
+def prepare(
+    nets: Sequence[Network], inputs: Inputs, watch: Watch, state: State | None = None, stack: int | None = None
+) -> tuple[Setup, Progress]:
+    """A lane for each encoded network, from `state` or from the start.
+
+    With `stack`, the networks' leaves are stacked over that many configurations, and so is the progress.
+    """
+    programs, feeds, lanes = zip(*(_lane(net, inputs, watch, state, stack) for net in nets), strict=True)
+    divergence = np.full((*([stack] if stack else []), *inputs.batch), -1, np.int32)
+    return Setup(programs, feeds, watch), Progress(lanes, np.int32(0), divergence)
+
+
+def stack_axes(progress: Progress) -> Progress:
+    """The `in_axes` of stacked progress. Configurations share their clocks and inputs, which are read once."""
+
+    def shared(state: State) -> State:
+        inputs = state.tallies.keys() - state.variables.keys()
+        return evolve(state, clock=None, history=state.history | dict.fromkeys(inputs & state.history.keys()))
+
+    axes = jax.tree.map(lambda _: 0, progress)
+    return evolve(axes, step=None, lanes=tuple(evolve(lane, state=shared(lane.state)) for lane in axes.lanes))
+
+
+def run_chunk(setup: Setup, progress: Progress, length: int) -> tuple[Progress, tuple[Recorded, ...]]:
+    """Advance every lane by `length` steps."""
+    watch = setup.watch
+    lanes, recorded, spikes = [], [], []
+    for program, feeds, lane in zip(setup.programs, setup.feeds, progress.lanes, strict=True):
+        arithmetic = program.arithmetic
+        signals = {
+            name: feed.window(progress.step, length, lane.state.clock, arithmetic) for name, feed in feeds.items()
+        }
+        state, traces = advance(program, lane.state, signals, length, [*watch.traces, *watch.means])
+        spikes.append({name: _masked(traces[name]["spikes"], watch, progress.step) for name in lane.counts})
+        counts = {name: count + _count(spikes[-1][name]) for name, count in lane.counts.items()}
+        sums = {
+            path: arithmetic.accumulate(total, _masked(_trace(traces, path, arithmetic), watch, progress.step))
+            for path, total in lane.sums.items()
+        }
+        lanes.append(Lane(state, counts, sums))
+        recorded.append({path: _trace(traces, path, arithmetic, neurons) for path, neurons in watch.traces.items()})
+    divergence = progress.divergence
+    if len(spikes) == 2 and spikes[0]:
+        differs = functools.reduce(jnp.logical_or, [(spikes[0][name] != spikes[1][name]).any(-1) for name in spikes[0]])
+        first = progress.step + jnp.argmax(differs, axis=0).astype(jnp.int32)
+        divergence = jnp.where((divergence < 0) & differs.any(0), first, divergence)
+    return Progress(tuple(lanes), progress.step + length, divergence), tuple(recorded)
+
+
+def run_traced(setup: Setup, progress: Progress, steps: int, chunk: int) -> tuple[Progress, tuple[Recorded, ...]]:
+    """A whole run as a pure function. Backpropagation keeps one state per chunk, and recomputes the rest."""
+    chunks, rest = divmod(steps, chunk)
+    pieces = []
+    if chunks > 1:
+        body = jax.checkpoint(lambda progress, _: run_chunk(setup, progress, chunk), prevent_cse=False)
+        progress, stacked = lax.scan(body, progress, None, chunks)
+        pieces.append(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), stacked))
+    for length in [chunk] * (chunks == 1) + [rest] * (rest > 0):
+        progress, recorded = run_chunk(setup, progress, length)
+        pieces.append(recorded)
+    return progress, jax.tree.map(lambda *x: jnp.concatenate(x), *pieces)
+
+
+def _lane(
+    net: Network, inputs: Inputs, watch: Watch, state: State | None, stack: int | None
+) -> tuple[Program, dict[str, Feed], Lane]:
+    arithmetic, batch = net.encoding, inputs.batch
+    assert arithmetic is not None
+    fresh = states.start(net, arithmetic, batch, stack)
+    if state is not None:
+        states.check_fits(state, fresh)
+    state = fresh if state is None else states.adopted(state, arithmetic)
+    feeds, history, tallies = {}, dict(state.history), dict(state.tallies)
+    for name, channels, _ in net.inputs:
+        feeds[name], notes = make_feed(name, inputs.sources[name], channels, batch, arithmetic, history.get(name))
+        tallies[name] = _with_input_notes(tallies[name], notes, arithmetic)
+        if name in history:
+            history[name] = widen(history[name], feeds[name].kind, arithmetic)
+    program = build(net, arithmetic, {name: feed.kind for name, feed in feeds.items()})
+
+    batch = (stack, *batch) if stack else batch
+    count_dtype = np.int32 if arithmetic.spike_dtype == bool else arithmetic.spike_dtype
+    counts = {name: np.zeros((*batch, net.sizes[name]), count_dtype) for name in program.spiking}
+    summed = [path for path in watch.means if not path.endswith(".spikes")]
+    sums = {path: arithmetic.zero_total((*batch, net.sizes[path.rpartition(".")[0]])) for path in summed}
+    return program, feeds, Lane(evolve(state, history=history, tallies=tallies), counts, sums)
+
+
+def _with_input_notes(tallies: dict[str, Any], notes: Mapping[str, Array], arithmetic: Arithmetic) -> dict[str, Any]:
+    return tallies | {
+        key: arithmetic.tallies[key].combine(tallies[key], x[..., : tallies[key].shape[-1]]) for key, x in notes.items()
+    }
+
+
+def _trace(traces: Traces, path: str, arithmetic: Arithmetic, neurons: Array | None = None) -> Array:
+    population, _, variable = path.rpartition(".")
+    trace = traces[population][variable]
+    trace = trace if variable == "spikes" else arithmetic.observe(trace)
+    return trace if neurons is None else trace[..., neurons]
+
+
+def _masked(trace: Array, watch: Watch, start: Array) -> Array:
+    if watch.lengths is None:
+        return trace
+    steps = (start + jnp.arange(len(trace), dtype=jnp.int32)).reshape(-1, *[1] * (trace.ndim - 1))
+    return jnp.where(steps < watch.lengths[None, ..., None], trace, jnp.zeros_like(trace))
+
+
+def _count(spikes: Array) -> Array:
+    return jnp.sum(spikes, axis=0, dtype=jnp.int32 if spikes.dtype == bool else spikes.dtype)

@@ -1,0 +1,52 @@
+"""A program: a network made ready for one arithmetic and one kind of input."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxsnn.arithmetic.base import Arithmetic
+from jaxsnn.engine import schedule
+from jaxsnn.engine.encoding import Encoded
+from jaxsnn.engine.network import Network
+from jaxsnn.engine.wiring import Edges, Matrix
+from jaxsnn.pytree import Node, static
+
+
+class Link(Node):
+    """A projection, ready to transmit."""
+
+    source: str = static()
+    target: str = static()
+    port: str = static()
+    delays: tuple[int, ...] = static()
+    wiring: Matrix | Edges
+    weights: Any
+
+
+class Program(Node):
+    populations: dict[str, Encoded]
+    links: dict[str, Link]
+    arithmetic: Arithmetic = static()
+
+    @property
+    def groups(self) -> tuple[schedule.Group, ...]:
+        return schedule.groups(self.populations, self.links.values())
+
+    @property
+    def spiking(self) -> list[str]:
+        return [name for name, population in sorted(self.populations.items()) if population.output == "spikes"]
+
+
+def build(net: Network, arithmetic: Arithmetic, input_kinds: Mapping[str, np.dtype | None]) -> Program:
+    """From an encoded network. `input_kinds` has the dtype of each input's spikes or counts, or None where it is real-valued."""
+    models = {name: population.model for name, population in net.populations.items()}
+    kinds = {name: np.dtype(bool) if model.output == "spikes" else None for name, model in models.items()}
+    kinds.update(input_kinds)
+    sizes = net.sizes
+    links = {}
+    for name, p in net.projections.items():
+        wiring, weights = p.wire(sizes[p.source], sizes[p.target], p.weights)
+        weights = arithmetic.prepare(weights, wiring, kinds[p.source])
+        links[name] = Link(p.source, p.target, p.port or models[p.target].ports[0], p.delays, wiring, weights)
+    return Program(net.populations, links, arithmetic)

@@ -1,0 +1,112 @@
+"""Wirings: the linear maps behind projections, and the choice of route for each platform."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsnn.engine import event_loops
+from jaxsnn.pytree import Node, array_module, static
+
+_MAX_EDGE_VALUES = 2**24  # how many products `segment_sum` forms at once
+
+
+class Matrix(Node):
+    fan_in: int = static()
+    events: bool = static()
+
+    weight_rank = 2
+
+    @property
+    def prefers_float(self) -> bool:
+        return not self.events
+
+    def product(self, signal: Array, weights: Array) -> Array:
+        rows = signal.reshape(-1, signal.shape[-1])
+        return (_matmul_by_events if self.events else _matmul)(rows, weights).reshape(*signal.shape[:-1], -1)
+
+    def load(self, weights: np.ndarray) -> float:
+        return float(np.abs(weights, dtype=np.float64).sum(-2).max())
+
+
+class Edges(Node):
+    """Edges sorted by source. Those of source s are `offsets[s]` up to `offsets[s + 1]`."""
+
+    pre: Any
+    post: Any
+    offsets: Any
+    targets: int = static()
+    fan_in: int = static()
+    events: bool = static()
+
+    weight_rank = 1
+    prefers_float = False
+
+    @staticmethod
+    def of(pre: Any, post: Any, sources: int, targets: int, fan_in: int, events: bool) -> "Edges":
+        xp = array_module(pre)
+        offsets = xp.searchsorted(pre, xp.arange(sources + 1, dtype=np.int32)).astype(np.int32)
+        return Edges(pre, post, offsets, targets, fan_in, events)
+
+    def product(self, signal: Array, weights: Array) -> Array:
+        if weights.size == 0:
+            return jnp.zeros((*signal.shape[:-1], self.targets), weights.dtype)
+        rows = signal.reshape(-1, signal.shape[-1])
+        return (_edges_by_events if self.events else _segment_sum)(self, rows, weights).reshape(*signal.shape[:-1], -1)
+
+    def load(self, weights: np.ndarray) -> float:
+        sets = np.abs(np.atleast_2d(weights), dtype=np.float64)
+        return float(max(np.bincount(self.post, magnitudes, 1).max() for magnitudes in sets))
+
+
+def _matmul(signal: Array, weights: Array) -> Array:
+    # The highest precision keeps a GPU from dropping to TF32.
+    return jnp.matmul(signal.astype(weights.dtype), weights, precision=lax.Precision.HIGHEST)
+
+
+@jax.custom_vjp
+def _matmul_by_events(signal: Array, weights: Array) -> Array:
+    by_events = event_loops.one_by_one(event_loops.add_rows, rows_stack=True)
+    return lax.platform_dependent(signal, weights, cpu=by_events, default=_matmul)
+
+
+def _matmul_forward(signal: Any, weights: Any) -> tuple[Array, tuple[Array | None, Array | None]]:
+    kept = (signal.value if weights.perturbed else None, weights.value if signal.perturbed else None)
+    return _matmul_by_events(signal.value, weights.value), kept
+
+
+def _matmul_backward(kept: tuple[Array | None, Array | None], cotangent: Any) -> tuple[Array | None, Array | None]:
+    if isinstance(cotangent, jax.custom_derivatives.SymbolicZero):
+        return None, None
+    signal, weights = kept
+    by_events = event_loops.one_by_one(event_loops.add_rows_transposed, rows_stack=False)
+    return (
+        None if weights is None else _matmul(cotangent, weights.T),
+        None
+        if signal is None
+        else lax.platform_dependent(signal, cotangent, cpu=by_events, default=lambda s, c: _matmul(s.T, c)),
+    )
+
+
+_matmul_by_events.defvjp(_matmul_forward, _matmul_backward, symbolic_zeros=True)
+
+
+def _segment_sum(edges: Edges, signal: Array, weights: Array) -> Array:
+    def one_row(row: Array) -> Array:
+        return jax.ops.segment_sum(row[edges.pre].astype(weights.dtype) * weights, edges.post, edges.targets)
+
+    return lax.map(jax.checkpoint(one_row), signal, batch_size=max(1, _MAX_EDGE_VALUES // len(weights)))
+
+
+@jax.custom_jvp
+def _edges_by_events(edges: Edges, signal: Array, weights: Array) -> Array:
+    by_events = event_loops.one_by_one(partial(event_loops.scatter_edges, targets=edges.targets), rows_stack=True)
+    return lax.platform_dependent(
+        edges, signal, weights, cpu=lambda e, s, w: by_events(s, w, e.post, e.offsets), default=_segment_sum
+    )
+
+
+_edges_by_events.defjvp(lambda primals, tangents: jax.jvp(_segment_sum, primals, tangents))

@@ -1,0 +1,81 @@
+"""A sweep's folder: its settings, and the tiles that are finished."""
+
+import hashlib
+import json
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsnn.files import PathLike, atomic_path, write_json
+from jaxsnn.pytree import Node
+from jaxsnn.quant.agreement import Columns
+
+VERSION = 1
+
+
+class SweepFolder:
+    """Opens or starts the folder. A resumed sweep keeps its tile size, on any machine."""
+
+    def __init__(self, path: PathLike, settings: Mapping[str, str], tile: int) -> None:
+        self.path = Path(path)
+        manifest = self.path / "sweep.json"
+        if not manifest.exists():
+            if any(self.path.glob("tile-*.npz")):
+                raise ValueError(f"{self.path} has tiles but no sweep.json to tell their settings; use another folder")
+            write_json(manifest, {"format": "jaxsnn sweep", "version": VERSION, "tile": tile, "settings": settings})
+        try:
+            saved = json.loads(manifest.read_bytes())
+            if saved["version"] > VERSION:
+                raise ValueError(
+                    f"{self.path} was made by a newer jaxsnn (format {saved['version']}); upgrade to open it"
+                )
+            self.tile = int(saved["tile"])
+            changed = [name for name in settings if saved["settings"].get(name) != settings[name]]
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+            raise ValueError(f"{manifest} is damaged or is not a sweep's; use another folder") from None
+        if changed:
+            raise ValueError(
+                f"{self.path} holds a sweep with other settings ({', '.join(changed)}); use another folder"
+            )
+
+    def load(self, first: int) -> Columns | None:
+        """The tile that starts at configuration `first`, or None if it has to be run."""
+        try:
+            with self._file(first).open("rb") as file, np.load(file) as saved:
+                return dict(saved)
+        except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError):
+            return None
+
+    def save(self, first: int, columns: Columns) -> None:
+        with atomic_path(self._file(first)) as scratch:
+            np.savez(scratch, allow_pickle=False, **columns)
+
+    def _file(self, first: int) -> Path:
+        return self.path / f"tile-{first:09d}.npz"
+
+
+def digest(value: Any) -> str:
+    """A SHA-256 of nested settings that depends on their values, and not on JAX's way of printing them."""
+    whole = hashlib.sha256()
+
+    def add(item: Any) -> None:
+        if isinstance(item, Node):
+            add([type(item).__name__, vars(item)])
+        elif isinstance(item, Mapping):
+            add(sorted(item.items()))
+        elif isinstance(item, list | tuple):
+            add(len(item))
+            for each in item:
+                add(each)
+        elif isinstance(item, np.ndarray | np.generic | jax.Array):
+            add([item.dtype.name, item.shape])
+            whole.update(np.ascontiguousarray(item).data)
+        else:
+            whole.update(f"{item}\0".encode())
+
+    add(value)
+    return whole.hexdigest()

@@ -1,0 +1,100 @@
+"""Compare two arithmetics over a grid of parameters."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxsnn import checks, parallel
+from jaxsnn.arithmetic.base import Arithmetic
+from jaxsnn.console import progress_bar
+from jaxsnn.engine import host, lanes
+from jaxsnn.engine.chunks import tile_limit
+from jaxsnn.engine.encoding import encode
+from jaxsnn.engine.feeds import check_inputs
+from jaxsnn.engine.network import Network
+from jaxsnn.files import PathLike
+from jaxsnn.quant.agreement import Columns, decision_path, measure
+from jaxsnn.quant.comparison import REFERENCE, lanes_for, require_host
+from jaxsnn.quant.grids import Grid, GridSpec, setup_axes
+from jaxsnn.quant.sweep_folder import SweepFolder, digest
+
+
+def sweep(
+    net: Network,
+    inputs: Any,
+    grid: GridSpec,
+    arithmetic: str | Arithmetic = "Q16.16",
+    *,
+    decision: str | None = None,
+    steps: int | None = None,
+    folder: PathLike | None = None,
+    tile: int | None = None,
+    chunk: int | None = None,
+    progress: bool | str = True,
+) -> pd.DataFrame:
+    """`compare` for every combination of the grid's values: a row each, and per sample of a batch.
+
+    Args:
+        grid: Values by path, such as {"hidden.decay": [0.8, 0.9]}. A tuple of paths moves them together.
+            Where each value is an array, the table has its index.
+        arithmetic: What to compare with float64. "float64" itself runs once, for its counts and decisions.
+        folder: Keeps each finished tile, so that the same call resumes an interrupted sweep.
+        tile: How many configurations run at once under `vmap`, on each core or device.
+        progress: Whether to show a progress bar, or its label.
+    """
+    require_host("sweep", net, inputs)
+    arithmetics = lanes_for(arithmetic)
+    path = decision_path(net, decision)
+    points = Grid(net, grid)
+    for each in arithmetics:
+        points.check_fits(each)
+    with REFERENCE.precision():
+        inputs = check_inputs(net, inputs, steps)
+        samples = math.prod(inputs.batch)
+        if tile is None:
+            tile = parallel.tile_size(points.size, tile_limit(net, samples, points.own_weights))
+        tile = min(checks.whole_number("tile", tile, low=1), points.size)
+        store = None
+        if folder is not None:
+            settings = {
+                "network": digest(net),
+                "inputs": digest(inputs.sources),
+                "steps": str(inputs.steps),
+                "grid": digest(list(points.paths.items())),
+                "arithmetic": str(arithmetics[-1]),
+                "decision": str(path),
+            }
+            store = SweepFolder(folder, settings, tile)
+            tile = store.tile
+        label = progress if isinstance(progress, str) else "Sweeping"
+        with progress_bar(label, points.size, bool(progress)) as tick:
+
+            def run_tile(first: int) -> Columns:
+                count = min(tile, points.size - first)
+                if store and (saved := store.load(first)):
+                    tick(count)
+                    return saved
+                # A short last tile repeats its last configuration, so that all tiles compile once.
+                stacked = points.network(np.minimum(first + np.arange(tile), points.size - 1))
+                watch = lanes.Watch({}, () if path is None else (path,))
+                setup, start = lanes.prepare([encode(stacked, each) for each in arithmetics], inputs, watch, stack=tile)
+                end = host.drive(
+                    setup,
+                    start,
+                    inputs.steps,
+                    chunk,
+                    setup_axes(setup),
+                    lambda done: tick(count * done.steps / inputs.steps),
+                )
+                columns = {name: column[:count].ravel() for name, column in measure(end, path, inputs.steps).items()}
+                if store:
+                    store.save(first, columns)
+                return columns
+
+            tiles = list(parallel.map_tiles(run_tile, range(0, points.size, tile)))
+    columns = {name: np.repeat(column, samples) for name, column in points.columns().items()}
+    if inputs.batch:
+        columns["sample"] = np.tile(np.arange(samples), points.size)
+    return pd.DataFrame(columns | {name: np.concatenate([each[name] for each in tiles]) for name in tiles[0]})
