@@ -29,3 +29,5 @@ from .quant.agreement import Report as Report
 from .quant.comparison import compare as compare
 from .quant.grids import stack_grid as stack_grid
 from .quant.sweeps import sweep as sweep
+from .models.cuba import CubaLIF as CubaLIF
+from .models.cuba import CubaLeaky as CubaLeaky

@@ -55,6 +55,9 @@ def use_compilation_cache() -> None:
 
 
 def write_table(path: Path, table: "pd.DataFrame") -> None:
+    """Write a CSV file in which text that a spreadsheet would run as a formula stays text."""
+    text = table.select_dtypes(include=["object", "string"]).columns
+    table = table.assign(**{name: table[name].replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name in text})
     with atomic_path(path) as scratch:
         table.to_csv(scratch, index=False)
 

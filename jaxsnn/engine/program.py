@@ -39,7 +39,7 @@ class Program(Node):
 
 
 def build(net: Network, arithmetic: Arithmetic, input_kinds: Mapping[str, np.dtype | None]) -> Program:
-    """From an encoded network. `input_kinds` has the dtype of each input's spikes or counts, or None where it is real-valued."""
+    """From an encoded network. `input_kinds` has the `Kind` of each input's feed."""
     models = {name: population.model for name, population in net.populations.items()}
     kinds = {name: np.dtype(bool) if model.output == "spikes" else None for name, model in models.items()}
     kinds.update(input_kinds)
