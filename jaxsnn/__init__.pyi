@@ -31,3 +31,5 @@ from .quant.grids import stack_grid as stack_grid
 from .quant.sweeps import sweep as sweep
 from .models.cuba import CubaLIF as CubaLIF
 from .models.cuba import CubaLeaky as CubaLeaky
+from .data.saved_network import load as load
+from .data.saved_network import save as save
