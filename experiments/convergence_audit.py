@@ -32,9 +32,7 @@ def main(
         window = min(window, max(2, int(history.groupby(["model", "seed"]).size().min())))
     audit = audit_convergence(history, window, accuracy_tolerance, rate_tolerance)
 
-    # A spreadsheet would run a model's name as a formula if it started like one.
-    names = audit.runs["model"].str.replace(r"^([=+\-@])", r"'\1", regex=True)
-    experiment.write_table(out / "audit.csv", audit.runs.assign(model=names))
+    experiment.write_table(out / "audit.csv", audit.runs)
     figures = [(f"training_{model}", plot_training(audit, model)) for model in audit.summary]
     figures.append(("endpoints", plot_endpoints(audit)))
     with progress_bar("Drawing", len(figures)) as advance:

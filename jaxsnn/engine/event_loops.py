@@ -1,18 +1,19 @@
 """Event-driven products for the CPU: the cost follows the spikes, and no burst can overflow them.
 
-XLA compiles a nest of scalar loops to one native function, so these run at the speed of C.
+XLA compiles a nest of loops that move few bytes per turn to one native function, so these run at
+the speed of C. It counts a whole array as moved if it is reshaped within a loop: flatten it before.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.experimental.xla_metadata import set_xla_metadata
 
 Carry = TypeVar("Carry")
+_PIECE_BYTES = 128
 
 
 def scatter_edges(signal: Array, weights: Array, post: Array, offsets: Array, targets: int) -> Array:
@@ -22,27 +23,27 @@ def scatter_edges(signal: Array, weights: Array, post: Array, offsets: Array, ta
         def add_edge(edge: Array, totals: Array) -> Array:
             return _add_at(totals, row * targets + _at(post, edge), _times(value, _at(weights, edge)))
 
-        return lax.fori_loop(_at(offsets, source), _at(offsets, source + 1), add_edge, totals)
+        return _for(_at(offsets, source), _at(offsets, source + 1), add_edge, totals)
 
     return _for_each_event(signal, visit, jnp.zeros(len(signal) * targets, weights.dtype)).reshape(-1, targets)
 
 
-def add_rows(signal: Array, weights: Array) -> Array:
-    """signal @ weights"""
+def add_rows(signal: Array, matrix: Array, transpose: bool = False) -> Array:
+    """signal @ matrix, or signal.T @ matrix."""
+    width = matrix.shape[1]
+    length = next(n for n in range(_PIECE_BYTES // matrix.dtype.itemsize, 0, -1) if width % n == 0)
+    pieces, per_row = matrix.reshape(-1, length), width // length
 
     def visit(totals: Array, row: Array, source: Array, value: Array | None) -> Array:
-        return _add_at(totals, row, _times(value, _at(weights, source)))
+        read, write = (row, source) if transpose else (source, row)
 
-    return _for_each_event(signal, visit, jnp.zeros((len(signal), weights.shape[1]), weights.dtype))
+        def add_piece(piece: Array, totals: Array) -> Array:
+            return _add_at(totals, write * per_row + piece, _times(value, _at(pieces, read * per_row + piece)))
 
+        return _for(0, per_row, add_piece, totals)
 
-def add_rows_transposed(signal: Array, cotangent: Array) -> Array:
-    """signal.T @ cotangent"""
-
-    def visit(totals: Array, row: Array, source: Array, value: Array | None) -> Array:
-        return _add_at(totals, source, _times(value, _at(cotangent, row)))
-
-    return _for_each_event(signal, visit, jnp.zeros((signal.shape[1], cotangent.shape[1]), cotangent.dtype))
+    totals = jnp.zeros((signal.shape[transpose] * per_row, length), matrix.dtype)
+    return _for_each_event(signal, visit, totals).reshape(-1, width)
 
 
 def one_by_one(function: Callable[..., Array], *, rows_stack: bool) -> Callable[..., Array]:
@@ -50,7 +51,7 @@ def one_by_one(function: Callable[..., Array], *, rows_stack: bool) -> Callable[
 
     With `rows_stack`, a batch of signals is one taller signal.
     """
-    batchable = jax.custom_batching.custom_vmap(function)
+    batchable = jax.custom_batching.custom_vmap(lambda *arrays: function(*arrays))
 
     @batchable.def_vmap
     def _(size: int, batched: list[bool], signal: Array, *rest: Array) -> tuple[Array, bool]:
@@ -66,28 +67,33 @@ def one_by_one(function: Callable[..., Array], *, rows_stack: bool) -> Callable[
 def _for_each_event(signal: Array, visit: Callable[[Carry, Array, Array, Array | None], Carry], carry: Carry) -> Carry:
     """Fold `visit(carry, row, source, value)` over the non-zero entries of [rows, sources], in order."""
     rows, sources = signal.shape
-    active = jnp.pad(signal.astype(bool), ((0, 0), (0, -sources % 32))).reshape(rows, -1, 32)
-    words = jnp.sum(active.astype(jnp.uint32) << np.arange(32, dtype=np.uint32)[None, None], -1, jnp.uint32)
-    width = words.shape[1]
+    words, values, per_row = _packed(signal.astype(bool)), signal.ravel(), -(-sources // 32)
 
-    def visit_word(index: Array, carry: Carry) -> Carry:
-        row, first = lax.div(index, np.int32(width)), lax.rem(index, np.int32(width)) * 32
+    def visit_row(row: Array, carry: Carry) -> Carry:
+        def visit_word(index: Array, carry: Carry) -> Carry:
+            def visit_lowest_bit(state: tuple[Array, Carry]) -> tuple[Array, Carry]:
+                word, carry = state
+                source = index * 32 + lax.population_count(~word & (word - 1)).astype(jnp.int32)
+                value = None if signal.dtype == bool else _at(values, row * sources + source)
+                return word & (word - 1), visit(carry, row, source, value)
 
-        def visit_lowest_bit(state: tuple[Array, Carry]) -> tuple[Array, Carry]:
-            word, carry = state
-            source = first + lax.population_count(~word & (word - 1)).astype(jnp.int32)
-            value = None if signal.dtype == bool else _at(signal.ravel(), row * sources + source)
-            return word & (word - 1), visit(carry, row, source, value)
+            word = _at(words, row * per_row + index)
+            return lax.while_loop(lambda state: state[0] != 0, visit_lowest_bit, (word, carry))[1]
 
-        return lax.while_loop(lambda state: state[0] != 0, visit_lowest_bit, (_at(words.ravel(), index), carry))[1]
+        return _for(0, per_row, visit_word, carry)
 
-    def visit_all(carry: Carry) -> Carry:
-        return lax.while_loop(
-            lambda state: state[0] < words.size, lambda state: (state[0] + 1, visit_word(*state)), (np.int32(0), carry)
-        )[1]
+    return _for(0, rows, visit_row, carry)
 
-    # XLA only makes loops native by itself when they move few bytes. This hint changes no result.
-    return set_xla_metadata(jax.jit(visit_all)(carry), xla_cpu_small_call="true", inlineable="false")
+
+def _packed(active: Array) -> Array:
+    """Each row as whole 32-bit words, flattened."""
+    bits = jnp.pad(active, ((0, 0), (0, -active.shape[1] % 32))).reshape(-1, 32)
+    return jnp.sum(bits.astype(jnp.uint32) << np.arange(32, dtype=np.uint32)[None], -1, jnp.uint32)
+
+
+def _for(start: Array | int, stop: Array | int, body: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
+    first = jnp.asarray(start, jnp.int32)
+    return lax.while_loop(lambda state: state[0] < stop, lambda state: (state[0] + 1, body(*state)), (first, carry))[1]
 
 
 def _at(array: Array, index: Array) -> Array:
@@ -98,5 +104,5 @@ def _add_at(array: Array, index: Array, amount: Array) -> Array:
     return lax.dynamic_update_index_in_dim(array, _at(array, index) + amount, index, 0, allow_negative_indices=False)
 
 
-def _times(value: Array | None, weights: Any) -> Array:
+def _times(value: Array | None, weights: Array) -> Array:
     return weights if value is None else value.astype(weights.dtype) * weights

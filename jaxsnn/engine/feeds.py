@@ -195,6 +195,7 @@ def _rasterize(events: Events, start: Array, length: int) -> Array:
         first, raster = state
         some = first + jnp.arange(_EVENTS_AT_ONCE, dtype=jnp.int32)
         index = (jnp.where(some < stop, step[some] - start, length), *[sample[some]] * (raster.ndim - 2), neuron[some])
-        return first + _EVENTS_AT_ONCE, raster.at[index].add(np.ones((), raster.dtype), mode="drop")
+        mark = raster.at[index].set if raster.dtype == bool else raster.at[index].add
+        return first + _EVENTS_AT_ONCE, mark(np.ones((), raster.dtype), mode="drop")
 
     return lax.while_loop(lambda state: state[0] < stop, add_some, (first, raster))[1]

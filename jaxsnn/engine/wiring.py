@@ -82,7 +82,7 @@ def _matmul_backward(kept: tuple[Array | None, Array | None], cotangent: Any) ->
     if isinstance(cotangent, jax.custom_derivatives.SymbolicZero):
         return None, None
     signal, weights = kept
-    by_events = event_loops.one_by_one(event_loops.add_rows_transposed, rows_stack=False)
+    by_events = event_loops.one_by_one(partial(event_loops.add_rows, transpose=True), rows_stack=False)
     return (
         None if weights is None else _matmul(cotangent, weights.T),
         None
