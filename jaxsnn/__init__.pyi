@@ -1,9 +1,12 @@
 from . import data as data
 from . import models as models
 from . import train as train
+from .arithmetic.aware import Aware as Aware
 from .arithmetic.fixed import Fixed as Fixed
 from .arithmetic.floats import Float as Float
 from .arithmetic.ops import Ops as Ops
+from .data.saved_network import load as load
+from .data.saved_network import save as save
 from .engine.encoding import quantize as quantize
 from .engine.events import Events as Events
 from .engine.fingerprints import fingerprint as fingerprint
@@ -17,7 +20,10 @@ from .engine.simulation import init as init
 from .engine.simulation import simulate as simulate
 from .engine.simulation import step as step
 from .engine.state import State as State
+from .models.adaptive import AdaptiveLIF as AdaptiveLIF
 from .models.conductance import Conductance as Conductance
+from .models.cuba import CubaLeaky as CubaLeaky
+from .models.cuba import CubaLIF as CubaLIF
 from .models.lif import LIF as LIF
 from .models.lif import Leaky as Leaky
 from .neuron import Countdown as Countdown
@@ -26,10 +32,9 @@ from .neuron import Operand as Operand
 from .neuron import option as option
 from .neuron import parameter as parameter
 from .quant.agreement import Report as Report
+from .quant.clipping import clip as clip
 from .quant.comparison import compare as compare
+from .quant.evaluation import Evaluation as Evaluation
+from .quant.evaluation import evaluate as evaluate
 from .quant.grids import stack_grid as stack_grid
 from .quant.sweeps import sweep as sweep
-from .models.cuba import CubaLIF as CubaLIF
-from .models.cuba import CubaLeaky as CubaLeaky
-from .data.saved_network import load as load
-from .data.saved_network import save as save

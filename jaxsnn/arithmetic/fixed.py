@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxsnn import checks
-from jaxsnn.arithmetic import limbs, wide
+from jaxsnn.arithmetic import exponential, limbs, wide
 from jaxsnn.arithmetic.base import Arithmetic, Notes, Real, Role, Tally, Wiring
 from jaxsnn.arithmetic.formats import Format
 from jaxsnn.arithmetic.wide import Wide
@@ -131,6 +131,10 @@ class Fixed(Arithmetic):
     def select(self, condition: Array, a: Exact, b: Exact, gradient: bool) -> Exact:
         x, y, fraction_bits = _aligned(a, b)
         return Exact(wide.select(condition, x, y), fraction_bits)
+
+    def phi(self, a: Exact, notes: Notes) -> Exact:
+        word = exponential.phi(self.store(a), a.fraction_bits)
+        return self._rounded(Exact(wide.of(word, 0, 1 << exponential.FRACTION_BITS), exponential.FRACTION_BITS))
 
     def zero_total(self, shape: tuple[int, ...]) -> Any:
         return Wide((np.zeros(shape, np.int32),) * 2, -(2**62), 2**62)  # type: ignore[arg-type]

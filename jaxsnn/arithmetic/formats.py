@@ -49,12 +49,17 @@ class Format:
     def resolution(self) -> float:
         return 2.0**-self.fraction_bits
 
+    @property
+    def range(self) -> tuple[float, float]:
+        """The lowest and the highest value."""
+        return self.low * self.resolution, self.high * self.resolution
+
     def encode(self, value: Any, name: str = "value") -> np.ndarray:
         """The nearest words to concrete values, ties to even. A value that does not fit is an error."""
         value = checks.numeric(name, value).astype(np.float64, copy=False)
         with np.errstate(over="ignore"):
             words = np.rint(value / self.resolution)
-        ends = f"{self.low * self.resolution:.12g} to {self.high * self.resolution:.12g}"
+        ends = "{:.12g} to {:.12g}".format(*self.range)
         checks.refuse_where(name, value, (words < self.low) | (words > self.high), f"the range of {self}, {ends}")
         return np.asarray(words, np.int32)
 

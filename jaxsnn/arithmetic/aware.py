@@ -1,0 +1,169 @@
+"""Quantisation-aware arithmetic: `Fixed` going forward, and the derivatives of `Float` going back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsnn.arithmetic.base import Arithmetic, Notes, Real, Role, Tally, Wiring
+from jaxsnn.arithmetic.fixed import Fixed
+from jaxsnn.arithmetic.floats import Float
+from jaxsnn.arithmetic.names import resolve_fixed
+from jaxsnn.arithmetic.surrogates import Surrogate, with_surrogate
+from jaxsnn.pytree import Node, is_traced
+
+
+class Shadowed(Node):
+    """A value of `Fixed`, with a float32 shadow that carries its derivative and decides nothing."""
+
+    exact: Any
+    shadow: Any
+
+
+@dataclass(frozen=True, init=False)
+class Aware(Arithmetic):
+    """Train in a fixed-point format. Spikes, words and overflows are those of `fixed`, bit for bit.
+
+    Gradients pass straight through every rounding, and stop at a saturated state. Traces and means
+    are the words' real values in float32. A traced parameter outside its format saturates.
+    """
+
+    fixed: Fixed
+    floats: Float
+
+    def __init__(self, fixed: str | Fixed, surrogate: Surrogate | None = Float().surrogate) -> None:
+        vars(self).update(fixed=resolve_fixed(fixed), floats=Float("float32", surrogate))
+
+    def __str__(self) -> str:
+        return f"aware {self.fixed}"
+
+    @property
+    def storage(self) -> str:
+        return f"aware {self.fixed.storage}"
+
+    @property
+    def tallies(self) -> Mapping[str, Tally]:
+        return self.fixed.tallies
+
+    @property
+    def spike_dtype(self) -> np.dtype:
+        return self.floats.spike_dtype
+
+    def without_gradients(self) -> "Aware":
+        return Aware(self.fixed, None)
+
+    def encode(self, value: Any, role: Role = "state", name: str = "value") -> Shadowed:
+        if is_traced(value):
+            return self._shadowed(self.fixed.format(role).encode_traced(value)[0], role, value)
+        words = self.fixed.encode(value, role, name)
+        return Shadowed(words, np.asarray(self.fixed.decode(words, role), np.float32))
+
+    def encode_operands(self, derive: Callable[[Any], Mapping[str, Any]], model: Any, name: str) -> dict[str, Any]:
+        stored = {}
+        for key, (role, value) in derive(model).items():
+            if role == "steps":
+                stored[key] = value
+            elif is_traced(value) and not any(value is leaf for leaf in jax.tree.leaves(model)):
+                stored[key] = self._derived(lambda model, key=key: derive(model)[key].value, model, role, value)  # type: ignore[misc]
+            else:
+                stored[key] = self.encode(value, role, f"{name}.{key}")
+        return stored
+
+    def encode_weights(self, weights: Any, scale: Any, name: str) -> Shadowed:
+        if scale is None or not is_traced((weights, scale)):
+            return super().encode_weights(weights, scale, name)
+        return self._derived(lambda factors: factors[0] * factors[1], (weights, scale), "weight", weights * scale)
+
+    def encode_input(self, values: Any, name: str) -> tuple[Shadowed, Mapping[str, Array]]:
+        return self.encode(values, "state", name), self.fixed.encode_input(values, name)[1]
+
+    def holds(self, count: int) -> bool:
+        return self.fixed.holds(count)
+
+    def prepare(self, weights: Shadowed, wiring: Wiring, signal: np.dtype | None) -> Shadowed:
+        return replace(weights, exact=self.fixed.prepare(weights.exact, wiring, signal))
+
+    def load(self, stored: Shadowed, role: Role = "state") -> Shadowed:
+        return replace(stored, exact=self.fixed.load(stored.exact, role))
+
+    def store(self, value: Shadowed) -> Shadowed:
+        return replace(value, exact=self.fixed.store(value.exact))
+
+    def transmit(self, weights: Shadowed, wiring: Wiring, signal: Array | Real) -> Shadowed:
+        if isinstance(signal, Real):
+            exact, shadow = Real(signal.stored.exact), signal.stored.shadow
+        else:
+            exact, shadow = signal.astype(bool) if signal.dtype.kind == "f" else signal, signal
+        # No float sum is read going forward, so the compiler keeps only its derivative.
+        return Shadowed(
+            self.fixed.transmit(weights.exact, wiring, exact), self.floats.transmit(weights.shadow, wiring, shadow)
+        )
+
+    def add(self, a: Shadowed, b: Shadowed) -> Shadowed:
+        return Shadowed(self.fixed.add(a.exact, b.exact), a.shadow + b.shadow)
+
+    def negate(self, a: Shadowed) -> Shadowed:
+        return Shadowed(self.fixed.negate(a.exact), -a.shadow)
+
+    def multiply(self, a: Shadowed, b: Shadowed) -> Shadowed:
+        return Shadowed(self.fixed.multiply(a.exact, b.exact), a.shadow * b.shadow)
+
+    def fit(self, a: Shadowed, notes: Notes) -> Shadowed:
+        word, shadow = self.fixed.store(self.fixed.fit(a.exact, notes)), a.shadow
+        if self.fixed.overflow == "saturate":
+            shadow = jnp.where((word == self.fixed.state.low) | (word == self.fixed.state.high), 0, shadow)
+        return self.load(self._shadowed(word, "state", shadow))
+
+    def fires(self, a: Shadowed, threshold: Shadowed, strict: bool, enabled: Array | None, notes: Notes) -> Array:
+        spikes = self.fixed.fires(a.exact, threshold.exact, strict, enabled, notes)
+        if self.floats.surrogate is None:
+            return spikes
+        spikes = with_surrogate(self.floats.surrogate, spikes, a.shadow - threshold.shadow)
+        return spikes if enabled is None else jnp.where(enabled, spikes, 0)
+
+    def select(self, condition: Array, a: Shadowed, b: Shadowed, gradient: bool) -> Shadowed:
+        return Shadowed(
+            self.fixed.select(condition.astype(bool), a.exact, b.exact, gradient),
+            self.floats.select(condition, a.shadow, b.shadow, gradient),
+        )
+
+    def damp(self, a: Shadowed, damping: float) -> Shadowed:
+        return replace(a, shadow=self.floats.damp(a.shadow, damping))
+
+    def phi(self, a: Shadowed, notes: Notes) -> Shadowed:
+        return Shadowed(self.fixed.phi(a.exact, notes), self.floats.phi(a.shadow, notes))
+
+    def observe(self, stored: Shadowed) -> Array:
+        return stored.shadow
+
+    def _shadowed(self, words: Array, role: Role, unrounded: Any) -> Shadowed:
+        real = jnp.asarray(words, jnp.float32) * self.fixed.format(role).resolution
+        return Shadowed(words, _straight_through(real, jnp.broadcast_to(unrounded, real.shape).astype(jnp.float32)))
+
+    def _derived(self, derive: Callable[[Any], Any], parameters: Any, role: Role, value: Array) -> Shadowed:
+        """Encode `derive(parameters)` on the host: in float32, it could round to another word than `quantize` gives."""
+        leaves, structure = jax.tree.flatten(parameters)
+        known = [None if is_traced(leaf) else leaf for leaf in leaves]
+        traced = {index: lax.stop_gradient(leaf) for index, leaf in enumerate(leaves) if is_traced(leaf)}
+        fmt = self.fixed.format(role)
+
+        def on_host(traced: dict[int, Array]) -> np.ndarray:
+            wide = [np.asarray(traced.get(index, leaf), np.float64) for index, leaf in enumerate(known)]
+            return fmt.encode(np.nan_to_num(derive(jax.tree.unflatten(structure, wide))).clip(*fmt.range))
+
+        words = jax.pure_callback(
+            on_host, jax.ShapeDtypeStruct(value.shape, np.int32), traced, vmap_method="sequential"
+        )
+        return self._shadowed(words, role, value)
+
+
+@jax.custom_jvp
+def _straight_through(rounded: Array, unrounded: Array) -> Array:
+    return rounded
+
+
+_straight_through.defjvp(lambda primals, tangents: (_straight_through(*primals), tangents[1]))

@@ -1,0 +1,44 @@
+"""Classifiers for spoken digits in SHD's layout: the plain one of the robustness study, and a stronger one."""
+
+import itertools
+
+import numpy as np
+
+from jaxsnn import checks
+from jaxsnn.engine.network import Network
+from jaxsnn.engine.projections import Dense
+from jaxsnn.models.adaptive import AdaptiveLIF
+from jaxsnn.models.lif import LIF, Leaky
+from jaxsnn.neuron import Neuron
+
+NETWORKS = ("plain", "adaptive")
+ADAPTIVE_BOUNDS = {"decay": (0.0, 0.99), "adaptation_decay": (0.0, 0.99), "coupling": (0.0, 1.0), "jump": (0.0, 2.0)}
+"""The trainable parameters of the adaptive neurons, and the ranges in which they are stable."""
+
+
+def spoken_digits_network(
+    network: str = "plain", seed: int = 0, classes: int = 20, hidden: tuple[int, ...] = (256, 128), channels: int = 700
+) -> Network:
+    """`channels` → "hidden1" → "hidden2" … → a leaky "out", whose mean v is the logit.
+
+    "plain" layers are LIF. "adaptive" ones are recurrent, and every neuron has its own time constants.
+    """
+    checks.one_of("network", network, NETWORKS)
+    random = np.random.default_rng(checks.whole_number("seed", seed))
+    layers = {f"hidden{number}": size for number, size in enumerate(hidden, 1)}
+    sizes = {"input": channels, **layers, "out": classes}
+
+    def dense(source: str, target: str, delay: int = 0) -> Dense:
+        return Dense(source, target, random.normal(0, sizes[source] ** -0.5, (sizes[source], sizes[target])), delay)
+
+    def adaptive(size: int) -> AdaptiveLIF:
+        ranges = {"decay": (0.4, 0.9), "adaptation_decay": (0.8, 0.98), "coupling": (0, 0.3), "jump": (0, 0.5)}
+        return AdaptiveLIF(size, **{name: random.uniform(*ends, size) for name, ends in ranges.items()})  # type: ignore[arg-type]
+
+    projections = {f"to_{target}": dense(source, target) for source, target in itertools.pairwise(sizes)}
+    if network == "adaptive":
+        projections |= {f"within_{name}": dense(name, name, delay=1) for name in layers}
+    populations: dict[str, Neuron] = {
+        name: adaptive(size) if network == "adaptive" else LIF(size) for name, size in layers.items()
+    }
+    return Network({**populations, "out": Leaky(classes)}, projections)

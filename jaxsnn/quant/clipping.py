@@ -1,0 +1,42 @@
+"""Bringing a network's parameters into the range of a format."""
+
+from typing import Any
+
+from jaxsnn.arithmetic.aware import Aware
+from jaxsnn.arithmetic.fixed import Fixed
+from jaxsnn.arithmetic.formats import Format
+from jaxsnn.arithmetic.names import resolve_fixed
+from jaxsnn.engine.network import Network
+from jaxsnn.pytree import array_module
+
+_FLOAT32_SAFE_BITS = 22
+
+
+def clip(net: Network, arithmetic: str | Fixed | Aware) -> Network:
+    """`net` with every weight and parameter that `quantize` would refuse moved to the end of its format.
+
+    It rounds nothing, and works inside `jit`. A coefficient that a model derives, say from a time
+    constant, is left alone.
+    """
+    fixed = arithmetic.fixed if isinstance(arithmetic, Aware) else resolve_fixed(arithmetic)
+    if net.encoding is not None:
+        raise ValueError("the network is already quantized; clip the original")
+    clipped = {
+        f"{name}.weights": _clip(p.weights, fixed.weights, 1.0 if p.scale is None else p.scale)
+        for name, p in net.projections.items()
+    }
+    for name, model in net.populations.items():
+        for key, (role, value) in model.operands().items():
+            if role != "steps" and value is vars(model).get(key):
+                clipped[f"{name}.{key}"] = _clip(value, fixed.format(role), 1.0)
+    return net.with_params(clipped)
+
+
+def _clip(value: Any, fmt: Format, scale: Any) -> Any:
+    low, high = fmt.range
+    if fmt.bits > _FLOAT32_SAFE_BITS:  # float32 could round the very ends to values outside
+        high = -low * (1 - 2.0**-_FLOAT32_SAFE_BITS)
+        low = -high
+    xp = array_module(value, scale)
+    scale = xp.where(scale == 0, 1.0, scale)
+    return xp.clip(value, *xp.sort(xp.stack([low / scale, high / scale]))).astype(value.dtype)

@@ -1,0 +1,86 @@
+"""A classifier's accuracy in float64 and in fixed point, and how the two runs agree, over a data set."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxsnn import checks
+from jaxsnn.arithmetic.base import Arithmetic
+from jaxsnn.engine.feeds import check_inputs
+from jaxsnn.engine.network import Network
+from jaxsnn.quant.agreement import Report, decision_path, summarize
+from jaxsnn.quant.comparison import compare, require_host
+
+_LEVELS = ("spikes_identical", "counts_identical", "rate_correlation", "same_decision", "overflows")
+_FLAGS = ("silent", "saturated", "decision_tied")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Accuracies, agreements and flags are percentages of the samples."""
+
+    samples: int
+    accuracy_float64: float
+    accuracy_fixed: float
+    same_decision: float
+    rates_agree: float  # a rate correlation above 0.99
+    counts_identical: float
+    spikes_identical: float
+    mean_rate_correlation: float
+    silent: float
+    saturated: float
+    decision_tied: float
+    overflows: int
+    overflows_in: dict[str, int]  # by population and input
+    report: Report = field(repr=False)  # sample by sample
+
+    def row(self) -> dict[str, Any]:
+        """The numbers as one row of a table."""
+        numbers = {name: value for name, value in vars(self).items() if name not in ("overflows_in", "report")}
+        return numbers | {f"overflows_{name}": count for name, count in self.overflows_in.items()}
+
+
+def evaluate(
+    net: Network,
+    inputs: Any,
+    labels: Any,
+    arithmetic: str | Arithmetic = "Q16.16",
+    *,
+    decision: str | None = None,
+    steps: int | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Classify a batch of any size in float64 and in `arithmetic`. `labels` has each sample's output neuron.
+
+    The other arguments are those of `compare`.
+    """
+    require_host("evaluate", net, inputs)
+    path = decision_path(net, decision)
+    if path is None:
+        raise ValueError(f"the network has no single output; pass decision= one of {sorted(net.populations)}")
+    inputs = check_inputs(net, inputs, steps)
+    labels = checks.whole_numbers("labels", labels, net.sizes[path.rpartition(".")[0]] - 1)
+    if not inputs.batch or labels.shape != inputs.batch:
+        raise ValueError(
+            f"labels has shape {labels.shape} and the inputs' batch {inputs.batch}; "
+            "expected inputs of [samples, steps, channels] and one label a sample"
+        )
+    report = compare(net, inputs, arithmetic, decision=path, **options)
+    shares = summarize(pd.DataFrame({name: getattr(report, name) for name in _LEVELS + _FLAGS}))["all"]
+    agreement = ("same_decision", "rates_agree", "counts_identical", "spikes_identical", "mean_rate_correlation")
+    return Evaluation(
+        samples=len(labels),
+        accuracy_float64=_percent(report.reference_decision == labels),
+        accuracy_fixed=_percent(report.decision == labels),
+        **{name: float(shares[name]) for name in agreement},
+        **{name: _percent(getattr(report, name)) for name in _FLAGS},
+        overflows=int(shares["overflows"]),
+        overflows_in={name: int(counts.sum()) for name, counts in report.overflows_in.items()},
+        report=report,
+    )
+
+
+def _percent(flags: np.ndarray) -> float:
+    return 100 * float(flags.mean())
