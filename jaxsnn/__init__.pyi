@@ -38,3 +38,5 @@ from .quant.evaluation import Evaluation as Evaluation
 from .quant.evaluation import evaluate as evaluate
 from .quant.grids import stack_grid as stack_grid
 from .quant.sweeps import sweep as sweep
+from .data.nir_export import to_nir as to_nir
+from .data.nir_import import from_nir as from_nir

@@ -11,30 +11,35 @@ from jaxsnn.neuron import Countdown, Neuron, Parameter, option, parameter
 class Spiking(Neuron):
     """The threshold, reset and refractory period that integrate-and-fire models share.
 
-    `reset` is "zero" or "subtract". A `strict` threshold must be passed, not only reached. After a
-    spike at step t, a `refractory` neuron holds v, drops its input and can't spike until step
+    `reset` is "zero" (or to `reset_value`), "subtract", or "subtract_late", which takes the threshold off
+    after the next step's decay, as snnTorch does. A `strict` threshold must be passed, not only reached.
+    After a spike at step t, a `refractory` neuron holds v, drops its input and can't spike until step
     t + refractory. Gradients pass the reset only with `reset_gradient`.
     """
 
     threshold: Parameter = parameter("state", default=1.0)
     refractory: Parameter = parameter("steps", default=None)
-    reset: str = option(default="zero", choices=("zero", "subtract"))
+    reset_value: Parameter = parameter("state", default=None)
+    reset: str = option(default="zero", choices=("zero", "subtract", "subtract_late"))
     strict: bool = option(default=False)
     reset_gradient: bool = option(default=False)
 
     def start(self, c: SimpleNamespace) -> Mapping[str, Any]:
-        return {"v": 0.0, "countdown": Countdown()} if "refractory" in vars(c) else {"v": 0.0}
+        kept = {"v": 0.0, "owed": 0.0} if self.reset == "subtract_late" else {"v": 0.0}
+        return {**kept, "countdown": Countdown()} if "refractory" in vars(c) else kept
 
     def fire(self, ops: Ops, c: SimpleNamespace, state: SimpleNamespace, u: Value) -> dict[str, Any]:
         """Finish a step whose membrane would reach `u`."""
         free = state.countdown.free if "refractory" in vars(c) else None
-        u = ops.fit(u if free is None else ops.select(free, u, state.v))
+        u = u if free is None else ops.select(free, u, state.v)
+        u = ops.fit(u - state.owed if self.reset == "subtract_late" else u)
         spikes = ops.fires(u, c.threshold, strict=self.strict, enabled=free)
+        results: dict[str, Any] = {"u": u, "spikes": spikes}
         if self.reset == "zero":
-            v = ops.select(spikes, 0.0, u, gradient=self.reset_gradient)
+            results["v"] = ops.select(spikes, vars(c).get("reset_value", 0.0), u, gradient=self.reset_gradient)
         else:
-            v = ops.fit(u - ops.select(spikes, c.threshold, 0.0, gradient=self.reset_gradient))
-        results = {"u": u, "v": v, "spikes": spikes}
+            owed = ops.select(spikes, c.threshold, 0.0, gradient=self.reset_gradient)
+            results |= {"v": ops.fit(u - owed)} if self.reset == "subtract" else {"v": u, "owed": owed}
         return results if free is None else {**results, "countdown": state.countdown.after(spikes, c.refractory)}
 
 
