@@ -1,0 +1,37 @@
+"""A network's rhythm: the raster of one trial, and the spectrum of many."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from jaxsnn.engine.events import Events
+from jaxsnn.spectra import GAMMA_SEARCH_HZ, Spectrum
+
+
+def plot_trial(spikes: Mapping[str, Events], dt_ms: float, title: str) -> Figure:
+    """The first trial's spikes, with a panel per population."""
+    figure = Figure((8, 4.5), layout="constrained")
+    heights = [events.shape[-1] ** 0.5 for events in spikes.values()]
+    axes = figure.subplots(len(spikes), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    for colour, (axis, (name, events)) in enumerate(zip(axes, spikes.items(), strict=True)):
+        first = events.sample == 0
+        axis.plot(events.step[first] * dt_ms, events.neuron[first], ".", color=f"C{colour}", ms=2, mew=0)
+        axis.set(ylabel=f"{name} neuron", xlim=(0, events.shape[-2] * dt_ms), ylim=(-0.5, events.shape[-1] - 0.5))
+    axes[0].set_title(title)
+    axes[-1].set_xlabel("Time (ms)")
+    return figure
+
+
+def plot_spectra(spectra: Mapping[str, Spectrum], title: str) -> Figure:
+    """Each spectrum over the band where the gamma peak is sought, with that peak marked."""
+    figure = Figure((6, 4), layout="constrained")
+    axis = figure.subplots()
+    for name, spectrum in spectra.items():
+        shown = (spectrum.frequency_hz > 0) & (spectrum.frequency_hz <= GAMMA_SEARCH_HZ[1])
+        frequency, power, peak = spectrum.frequency_hz[shown], spectrum.power[shown], spectrum.peak()
+        label = f"{name}: silent" if np.isnan(peak) else f"{name}: peak at {peak:g} Hz"
+        axis.plot(frequency, power, "o-", markevery=list(frequency == peak), label=label)
+    axis.set(title=title, xlabel="Frequency (Hz)", ylabel="Power of the mean rate (Hz² / Hz)", ylim=(0, None))
+    axis.legend(frameon=False)
+    return figure

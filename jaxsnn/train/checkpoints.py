@@ -1,0 +1,85 @@
+"""A run's folder: a lock, and one checkpoint file that is replaced whole after each epoch."""
+
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+import jax
+import numpy as np
+from flax import serialization
+from jax.experimental import multihost_utils
+
+from jaxsnn.files import PathLike, atomic_path
+
+FORMAT, VERSION = "jaxsnn checkpoint", 1
+FILE = "checkpoint.msgpack"
+
+
+class Checkpoint(NamedTuple):
+    settings: dict[str, Any]  # what identifies the run
+    history: list[dict[str, float]]
+    state: dict[str, Any]  # the last epoch's train state, as flax's state dict
+    best: dict[str, np.ndarray]  # the parameters of the epoch with the lowest validation loss
+
+
+@contextmanager
+def claim(folder: PathLike) -> Iterator[None]:
+    """Keep other runs out of `folder`. The claim ends with the process, however that ends."""
+    lock = filelock.FileLock(Path(folder) / ".lock", blocking=False)
+    if jax.process_index() == 0:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise ValueError(f"another run is training in {folder}; wait for it, or use another folder") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def refuse_other(folder: PathLike, changed: list[str]) -> None:
+    if changed:
+        raise ValueError(f"{folder} holds a run with other settings ({', '.join(changed)}); use another folder")
+
+
+def write_checkpoint(folder: PathLike, checkpoint: Checkpoint) -> None:
+    if jax.process_index() == 0:
+        notes = json.dumps([checkpoint.settings, checkpoint.history])
+        body = serialization.msgpack_serialize({"notes": notes, "state": checkpoint.state, "best": checkpoint.best})
+        whole = {"format": FORMAT, "version": VERSION, "crc32": zlib.crc32(body), "body": body}
+        with atomic_path(Path(folder) / FILE) as scratch:
+            scratch.write_bytes(serialization.msgpack_serialize(whole))
+
+
+def read_checkpoint(folder: PathLike) -> Checkpoint:
+    return _decode(Path(folder) / FILE, (Path(folder) / FILE).read_bytes())
+
+
+def find_checkpoint(folder: PathLike) -> Checkpoint | None:
+    """What the first process finds in `folder`, on every process: hosts need not share a disk."""
+    path = Path(folder) / FILE
+    content = path.read_bytes() or b"\0" if jax.process_index() == 0 and path.exists() else b""
+    if jax.process_count() > 1 and (size := int(multihost_utils.broadcast_one_to_all(np.uint32(len(content))))):
+        content = multihost_utils.broadcast_one_to_all(np.frombuffer(content.ljust(size), np.uint8)).tobytes()
+    return _decode(path, content) if content else None
+
+
+def _decode(path: Path, content: bytes) -> Checkpoint:
+    try:
+        whole = serialization.msgpack_restore(content)
+        newer = whole["format"] == FORMAT and whole["version"] > VERSION
+        intact = not newer and whole["format"] == FORMAT and zlib.crc32(whole["body"]) == whole["crc32"]
+    except (ValueError, KeyError, TypeError):
+        newer = intact = False
+    if newer:
+        raise ValueError(f"{path} was written by a newer jaxsnn (format {whole['version']}); upgrade to open it")
+    if not intact:
+        raise ValueError(f"{path} is damaged or is not a checkpoint; use another folder")
+    body = serialization.msgpack_restore(whole["body"])
+    settings, history = json.loads(body["notes"])
+    return Checkpoint(settings, history, body["state"], body["best"])

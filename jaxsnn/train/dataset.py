@@ -1,0 +1,89 @@
+"""Labelled samples, and the batches that are cut from them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsnn import checks
+from jaxsnn.engine.events import Events
+from jaxsnn.pytree import Node
+
+Encoder = Callable[[np.ndarray, int], Any]
+
+
+class Batch(Node):
+    """Inputs as `simulate` takes a batch of them, and a label for each sample."""
+
+    inputs: Any
+    labels: Any
+    lengths: Any = None  # each sample's own number of steps
+    shares: Any = None  # each sample's weight in the mean: equal by default, and 0 for padding
+
+    def __getitem__(self, samples: slice) -> "Batch":
+        """A run of samples. Their shares stay those of the whole batch, so that the parts add up."""
+        parts = (self.inputs, self.labels, self.lengths, self.shares)
+        return Batch(*jax.tree.map(lambda x: x[samples], parts, is_leaf=lambda x: isinstance(x, Node)))
+
+
+class Dataset:
+    """Samples and their labels: classes as whole numbers, or real targets for a loss of your own.
+
+    `inputs` is an array [samples, steps, channels], `Events` of that shape, a dict of those by input
+    name, or a function `encode(indices, seed)` that returns such a batch. Training passes it a new
+    seed for every batch, and evaluation the same seeds each time.
+    """
+
+    def __init__(self, inputs: Any, labels: Any, lengths: Any = None) -> None:
+        self.labels = checks.numeric("labels", labels)
+        if self.labels.ndim == 0 or not len(self):
+            raise ValueError(f"labels have shape {self.labels.shape}; expected one or more samples")
+        self.lengths = None if lengths is None else checks.whole_numbers("lengths", lengths)
+        if self.lengths is not None and self.lengths.shape != (len(self),):
+            raise ValueError(f"lengths has shape {self.lengths.shape}; expected ({len(self)},), one per label")
+        self.inputs = inputs
+        self.encode = inputs if callable(inputs) else self._picker("inputs", inputs)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def batches(self, size: int, seed: Any = None, padded: int | None = None) -> Iterator[Batch]:
+        """Every sample once: in order, or shuffled by `seed`, which is one or more whole numbers.
+
+        All batches have `padded` samples (by default `size`), the spare ones being repeats with no share.
+        """
+        size = checks.whole_number("the batch size", size, low=1)
+        random = np.random.default_rng(0 if seed is None else seed)
+        order = np.arange(len(self)) if seed is None else random.permutation(len(self))
+        for first in range(0, len(self), size):
+            real = order[first : first + size]
+            indices = np.resize(real, padded or size)
+            yield Batch(
+                self.encode(indices, int(random.integers(2**31))),
+                self.labels[indices],
+                None if self.lengths is None else self.lengths[indices],
+                (np.arange(len(indices)) < len(real)) / len(real),
+            )
+
+    def _picker(self, name: str, source: Any) -> Encoder:
+        if isinstance(source, Mapping):
+            pickers = {key: self._picker(f"input {key!r}", each) for key, each in source.items()}
+            return lambda indices, seed: {key: pick(indices, seed) for key, pick in pickers.items()}
+        source = source if isinstance(source, Events) else checks.numeric(name, source)
+        if len(source.shape) != 3 or source.shape[0] != len(self):
+            raise ValueError(f"{name} has shape {source.shape}; expected [{len(self)} samples, steps, channels]")
+        return _event_picker(source[:]) if isinstance(source, Events) else lambda indices, seed: source[indices]
+
+
+def _event_picker(events: Events) -> Encoder:
+    by_sample = np.split(
+        np.argsort(events.sample, kind="stable"), np.bincount(events.sample, minlength=events.shape[0]).cumsum()
+    )
+
+    def pick(indices: np.ndarray, seed: int) -> Events:
+        parts = [by_sample[index] for index in indices]
+        chosen, sample = np.concatenate(parts), np.repeat(np.arange(len(parts)), list(map(len, parts)))
+        return Events(events.step[chosen], events.neuron[chosen], (len(parts), *events.shape[1:]), sample)
+
+    return pick

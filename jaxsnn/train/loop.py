@@ -1,0 +1,203 @@
+"""The training loop: epochs, validation, history and checkpoints."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from flax import serialization
+
+from jaxsnn import checks
+from jaxsnn.arithmetic.floats import Float
+from jaxsnn.console import progress_bar
+from jaxsnn.engine.network import Network
+from jaxsnn.files import PathLike, to_json
+from jaxsnn.pytree import evolve
+from jaxsnn.train import checkpoints, identity
+from jaxsnn.train.dataset import Dataset
+from jaxsnn.train.epochs import Epochs, evaluate
+from jaxsnn.train.history_table import WEIGHT_NORM
+from jaxsnn.train.trainer import Params, Trainer, TrainState
+
+_NAMED_BY_SPLIT = ("accuracy", "loss", "penalty")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A run, as far as it has got."""
+
+    trainer: Trainer
+    seed: int
+    state: TrainState
+    best_params: Params
+    rows: list[dict[str, float]]
+
+    @property
+    def epoch(self) -> int:
+        return len(self.rows)
+
+    @property
+    def best_epoch(self) -> int:
+        """The first epoch with the lowest validation loss; without one, the last epoch."""
+        losses = [row.get("val_loss", np.nan) for row in self.rows]
+        return self.epoch if np.isnan(losses).all() else int(np.nanargmin(losses)) + 1
+
+    @property
+    def net(self) -> Network:
+        """The network after the last epoch."""
+        return self.trainer.net.with_params(self.state.params)
+
+    @property
+    def best_net(self) -> Network:
+        return self.trainer.net.with_params(self.best_params)
+
+    @property
+    def history(self) -> pd.DataFrame:
+        return pd.DataFrame(self.rows)
+
+    def __repr__(self) -> str:
+        return f"Fit(seed={self.seed}, epoch={self.epoch}, best_epoch={self.best_epoch})"
+
+
+def fit(
+    trainer: Trainer,
+    training: Dataset,
+    validation: Dataset | None = None,
+    *,
+    epochs: int,
+    batch_size: int = 64,
+    seed: int = 0,
+    folder: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    on_epoch: Callable[[Fit], None] | None = None,
+    tile: int | None = None,
+    progress: bool = False,
+) -> Fit:
+    """Train until `epochs` epochs are done, on every core, device and host.
+
+    Args:
+        seed: Shuffles the samples and seeds the encoder.
+        folder: Where each epoch's checkpoint goes. The same call carries on from it; another is refused.
+        settings: More that identifies the run, as JSON values.
+        on_epoch: Called after each epoch's checkpoint, on the first process only.
+        tile: The most samples that a core or device takes at once. Fewer need less memory.
+    """
+    plan = _Plan(training, validation, epochs, batch_size, settings or {}, on_epoch, tile, progress)
+    return plan.train([(trainer, seed, folder)])[0]
+
+
+def fit_seeds(
+    trainer: Trainer,
+    nets: Mapping[int, Network],
+    training: Dataset,
+    validation: Dataset | None = None,
+    *,
+    epochs: int,
+    batch_size: int = 64,
+    folder: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    on_epoch: Callable[[Fit], None] | None = None,
+    tile: int | None = None,
+    progress: bool = False,
+    together: bool | None = None,
+) -> dict[int, Fit]:
+    """`fit` for each seed's network, in place of the trainer's own, in `folder`/seed-N.
+
+    `together` trains them in one batch under `vmap`, which is the default for floats on an accelerator.
+    """
+    if not nets:
+        raise ValueError("nets is empty; expected a network for each seed")
+    if together is None:
+        together = jax.default_backend() != "cpu" and isinstance(trainer.objective.arithmetic, Float)
+    plan = _Plan(training, validation, epochs, batch_size, settings or {}, on_epoch, tile, progress)
+    runs = [(evolve(trainer, net=net), seed, folder and seed_folder(folder, seed)) for seed, net in nets.items()]
+    return dict(zip(nets, plan.train(runs, together), strict=True))
+
+
+def seed_folder(folder: PathLike, seed: int) -> Path:
+    return Path(folder) / f"seed-{seed}"
+
+
+@dataclass
+class _Plan:
+    training: Dataset
+    validation: Dataset | None
+    epochs: int
+    batch_size: int
+    settings: Mapping[str, Any]
+    on_epoch: Callable[[Fit], None] | None
+    tile: int | None
+    progress: bool
+
+    def __post_init__(self) -> None:
+        self.epochs = checks.whole_number("epochs", self.epochs, low=1)
+        self.batch_size = min(checks.whole_number("batch_size", self.batch_size, low=1), len(self.training))
+        self.tile = None if self.tile is None else checks.whole_number("tile", self.tile, low=1)
+        self.folders: dict[int, tuple[PathLike, dict[str, Any]]] = {}
+
+    def train(self, runs: Sequence[tuple[Trainer, int, PathLike | None]], together: bool = False) -> list[Fit]:
+        leads = jax.process_index() == 0
+        with ExitStack() as stack:
+            stack.enter_context(runs[0][0].objective.arithmetic.precision())
+            fits = {seed: self._open(trainer, seed, folder, stack) for trainer, seed, folder in runs}
+            work = sum(self.epochs - each.epoch for each in fits.values()) * len(self.training)
+            tick = stack.enter_context(progress_bar("Training", work, self.progress and leads))
+            while waiting := [each for each in fits.values() if each.epoch < self.epochs]:
+                # Seeds that were stopped at different epochs catch up with each other first.
+                start = min(each.epoch for each in waiting) if together else waiting[0].epoch
+                group = [each for each in waiting if each.epoch == start] if together else waiting[:1]
+                stop = min((each.epoch for each in waiting if together and each.epoch > start), default=self.epochs)
+                passes = Epochs([each.trainer for each in group], self.batch_size, self.tile)
+                for epoch in range(start + 1, stop + 1):
+                    seeds = [(each.seed, epoch) for each in group]
+                    ends = passes.run([each.state for each in group], self.training, seeds, tick)
+                    group = [self._finish_epoch(each, *end) for each, end in zip(group, ends, strict=True)]
+                    for each in group if leads and self.on_epoch else ():
+                        self.on_epoch(each)  # type: ignore[misc]
+                fits |= {each.seed: each for each in group}
+        return list(fits.values())
+
+    def _open(self, trainer: Trainer, seed: int, folder: PathLike | None, stack: ExitStack) -> Fit:
+        """A new run, or the one in `folder`."""
+        seed = checks.whole_number("seed", seed, high=2**32 - 1)
+        for data in (self.training, self.validation):
+            if data is not None:
+                trainer.objective.check(trainer.net, data)
+        state = trainer.init()
+        if folder is not None:
+            settings = json.loads(to_json(self.settings)) | {"seed": seed, "batch size": self.batch_size}
+            settings |= identity.describe(trainer, self.training, self.validation)
+            self.folders[seed] = folder, settings
+            stack.enter_context(checkpoints.claim(folder))
+            if saved := checkpoints.find_checkpoint(folder):
+                checkpoints.refuse_other(folder, identity.differences(saved.settings, settings))
+                if len(saved.history) > self.epochs:
+                    raise ValueError(
+                        f"{folder} holds {len(saved.history)} epochs; ask for as many or more, or use another folder"
+                    )
+                return Fit(trainer, seed, serialization.from_state_dict(state, saved.state), saved.best, saved.history)
+        return Fit(trainer, seed, state, state.params, [])
+
+    def _finish_epoch(self, before: Fit, state: TrainState, metrics: Mapping[str, float]) -> Fit:
+        run = replace(before, state=state)
+        net, validated = run.net, self.validation is not None
+        row: dict[str, float] = {"seed": run.seed, "epoch": run.epoch + 1}
+        row |= {f"train_{name}": x for name, x in metrics.items() if name in _NAMED_BY_SPLIT or not validated}
+        if self.validation is not None:
+            measured = evaluate(net, run.trainer.objective, self.validation, self.batch_size)
+            row |= {f"val_{name}" if name in _NAMED_BY_SPLIT else name: x for name, x in measured.items()}
+        row["skipped_updates"] = int(state.skipped) - int(before.state.skipped)
+        row |= {WEIGHT_NORM + name: float(np.linalg.norm(p.weights)) for name, p in sorted(net.projections.items())}
+        run = replace(run, rows=[*run.rows, row])
+        if run.best_epoch == run.epoch:
+            run = replace(run, best_params=state.params)
+        if run.seed in self.folders:
+            folder, settings = self.folders[run.seed]
+            saved = checkpoints.Checkpoint(settings, run.rows, serialization.to_state_dict(state), run.best_params)
+            checkpoints.write_checkpoint(folder, saved)
+        return run

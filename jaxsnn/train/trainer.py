@@ -1,0 +1,101 @@
+"""The pure pieces of training: the loss, its gradients and the update."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax.training import train_state
+from jax import Array
+
+from jaxsnn.arithmetic.aware import Aware
+from jaxsnn.engine.network import Network
+from jaxsnn.pytree import Node, static
+from jaxsnn.quant.clipping import clip
+from jaxsnn.train.dataset import Batch
+from jaxsnn.train.objective import Metrics, Objective
+from jaxsnn.train.selection import WEIGHTS, Constraint, Patterns, check_constraint, constrain, select
+
+Params = dict[str, Any]
+
+
+class TrainState(train_state.TrainState):
+    """Flax's train state. `params` holds the trainable leaves by path."""
+
+    skipped: Any = 0  # updates that were not finite
+
+
+class Trainer(Node):
+    """How to train `net`. Its methods are pure: `jax.jit(trainer.update)` is a training step.
+
+    Args:
+        objective: An `Objective`, or only its readout.
+        optimizer: Any optax optimiser.
+        trainable: Paths or globs. The other leaves stay on the host, exactly as they are.
+        constraints: By path or glob, what is enforced after each update: "nonnegative", "nonpositive",
+            "keep_sign", or bounds (low, high), of which one may be None.
+    """
+
+    net: Network
+    objective: Objective
+    optimizer: optax.GradientTransformation = static()
+    trainable: tuple[str, ...] = static()
+    constraints: tuple[tuple[str, Constraint], ...] = static()
+
+    def __init__(
+        self,
+        net: Network,
+        objective: Objective | str,
+        optimizer: optax.GradientTransformation,
+        *,
+        trainable: Patterns = WEIGHTS,
+        constraints: Mapping[str, Constraint] | None = None,
+    ) -> None:
+        objective = Objective(objective) if isinstance(objective, str) else objective
+        if not isinstance(net, Network) or net.encoding is not None:
+            raise ValueError("only an snn.Network that is not quantized can be trained")
+        if objective.arithmetic.spike_dtype == bool:
+            raise ValueError(
+                f"spikes carry no gradient in {objective.arithmetic!r}; "
+                "expected a Float with a surrogate, or a quantisation-aware arithmetic"
+            )
+        if not isinstance(optimizer, optax.GradientTransformation):
+            raise ValueError(f"optimizer is {optimizer!r}; expected an optax optimiser, such as optax.adam(1e-3)")
+        if not (paths := select(net.params(), trainable, "trainable")):
+            raise ValueError("trainable is empty; expected paths or globs, such as '*.weights'")
+        rules = tuple(
+            (path, check_constraint(pattern, constraint))
+            for pattern, constraint in (constraints or {}).items()
+            for path in select(paths, pattern, "constraints")
+        )
+        vars(self).update(net=net, objective=objective, optimizer=optimizer, trainable=paths, constraints=rules)
+
+    def init(self) -> TrainState:
+        initial = self.net.params()
+        params = {path: jnp.asarray(initial[path]) for path in self.trainable}
+        zero = jnp.zeros((), jnp.int32)
+        return TrainState(zero, self.loss, params, self.optimizer, self.optimizer.init(params), zero)
+
+    def loss(self, params: Params, batch: Batch) -> tuple[Array, Metrics]:
+        return self.objective(self.net.with_params(params), batch)
+
+    def gradients(self, params: Params, batch: Batch) -> tuple[Params, Metrics]:
+        return jax.grad(self.loss, has_aux=True)(params, batch)
+
+    def apply(self, state: TrainState, gradients: Params) -> TrainState:
+        """The optimiser's step, then the constraints. A step that is not finite is skipped and counted."""
+        new = state.apply_gradients(grads=gradients)
+        finite = jnp.isfinite(optax.tree.norm(gradients) + optax.tree.norm(new.params))
+        params, initial = dict(new.params), self.net.params()
+        for path, constraint in self.constraints:
+            params[path] = constrain(params[path], constraint, initial[path])
+        if isinstance(self.objective.arithmetic, Aware):  # so that the result still quantizes
+            clipped = clip(self.net.with_params(params), self.objective.arithmetic).params()
+            params = {path: clipped[path] for path in params}
+        taken, skipped = new.replace(params=params), state.replace(skipped=state.skipped + 1)
+        return jax.tree.map(lambda a, b: jnp.where(finite, a, b), taken, skipped)
+
+    def update(self, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
+        gradients, metrics = self.gradients(state.params, batch)
+        return self.apply(state, gradients), metrics
