@@ -5,6 +5,8 @@ from .arithmetic.aware import Aware as Aware
 from .arithmetic.fixed import Fixed as Fixed
 from .arithmetic.floats import Float as Float
 from .arithmetic.ops import Ops as Ops
+from .data.nir_export import to_nir as to_nir
+from .data.nir_import import from_nir as from_nir
 from .data.saved_network import load as load
 from .data.saved_network import save as save
 from .engine.encoding import quantize as quantize
@@ -20,6 +22,7 @@ from .engine.simulation import init as init
 from .engine.simulation import simulate as simulate
 from .engine.simulation import step as step
 from .engine.state import State as State
+from .hardware.bundle import export as export
 from .models.adaptive import AdaptiveLIF as AdaptiveLIF
 from .models.conductance import Conductance as Conductance
 from .models.cuba import CubaLeaky as CubaLeaky
@@ -32,11 +35,11 @@ from .neuron import Operand as Operand
 from .neuron import option as option
 from .neuron import parameter as parameter
 from .quant.agreement import Report as Report
+from .quant.certificate import Certificate as Certificate
+from .quant.certificate import certify as certify
 from .quant.clipping import clip as clip
 from .quant.comparison import compare as compare
 from .quant.evaluation import Evaluation as Evaluation
 from .quant.evaluation import evaluate as evaluate
 from .quant.grids import stack_grid as stack_grid
 from .quant.sweeps import sweep as sweep
-from .data.nir_export import to_nir as to_nir
-from .data.nir_import import from_nir as from_nir

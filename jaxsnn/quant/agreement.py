@@ -1,6 +1,7 @@
 """The three levels of agreement between two runs: spikes, rates and the decision."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from jaxsnn.engine.lanes import Lane, Progress
 from jaxsnn.engine.network import Network
 from jaxsnn.engine.recording import check_path
 from jaxsnn.engine.simulation import overflows_of
+from jaxsnn.quant.divergence import Divergence
+from jaxsnn.quant.wording import listing, plain, spread, verdict
 
 SATURATED_SHARE = 0.9
 Columns = dict[str, np.ndarray]
@@ -35,6 +38,56 @@ class Report:
     overflows_in: dict[str, Any]  # by population and input
     counts: dict[str, np.ndarray]
     reference_counts: dict[str, np.ndarray]
+    arithmetic: str
+    # With margins=True. docs/certificate.md defines them.
+    m_min: Any
+    E_accum: Any
+    R: Any
+    one_minus_cv: Any
+    count_conservation: Any
+    fragile_share: Any
+    count_deviation: Any
+    neuron_margins: dict[str, np.ndarray] | None  # by spiking population
+    neuron_R: dict[str, np.ndarray] | None
+    _replay: Callable[[int | None, int], Divergence] = field(repr=False, compare=False)
+
+    def divergence(self, sample: int | None = None) -> Divergence | None:
+        """Where the spikes first differ, in one `sample` or in the batch; None if they never do.
+
+        It replays that sample up to there, so the inputs must not have been changed since.
+        """
+        steps = np.atleast_1d(self.first_divergence)
+        if sample is None:
+            sample = int(np.where(steps < 0, np.inf, steps).argmin())
+        step = int(steps[checks.whole_number("sample", sample, high=len(steps) - 1)])
+        return None if step < 0 else self._replay(sample if np.ndim(self.first_divergence) else None, step)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The measures as plain numbers, or lists for a batch, and the first `divergence`. Nothing per neuron."""
+        skipped = ("counts", "reference_counts", "neuron_margins", "neuron_R", "_replay")
+        names = [f.name for f in fields(self) if f.name not in skipped]
+        measures = {name: vars(self)[name] for name in names[: names.index("m_min") if self.m_min is None else None]}
+        found = self.divergence()
+        return plain(measures) | {"divergence": found and found.as_dict()}
+
+    def __str__(self) -> str:
+        found = self.divergence()
+        flags = {flag: vars(self)[flag] for flag in ("silent", "saturated", "decision_tied")}
+        overflows = ", ".join(f"{np.sum(n):,} in {name!r}" for name, n in self.overflows_in.items() if np.any(n))
+        lines = {
+            "spikes identical": verdict(self.spikes_identical),
+            "first divergence": found,
+            "counts identical": verdict(self.counts_identical),
+            "spikes": f"{np.sum(self.spike_count):,} against {np.sum(self.reference_spike_count):,}",
+            "rate correlation": spread(self.rate_correlation, ".6f"),
+            "same decision": verdict(self.same_decision),
+            "overflows": overflows or 0,
+            **{name: spread(vars(self)[name]) for name in ("m_min", "E_accum", "R")},
+            "1 − CV of margins": spread(self.one_minus_cv),
+            "count conservation": spread(self.count_conservation, ".6f"),
+            **{flag.replace("_", " "): verdict(raised) for flag, raised in flags.items() if np.any(raised)},
+        }
+        return listing(f"{self.arithmetic} against float64", lines)
 
 
 def decision_path(net: Network, decision: str | None) -> str | None:
@@ -56,8 +109,8 @@ def decision_path(net: Network, decision: str | None) -> str | None:
 def measure(end: Progress, decision: str | None, steps: Any) -> Columns:
     """The measures of a finished run whose first lane is the reference, and whose last is compared with it."""
     reference, lane = end.lanes[0], end.lanes[-1]
-    none = np.zeros((*end.divergence.shape, 0), np.int32)
-    expected, counts = (np.concatenate([none, *each.counts.values()], axis=-1) for each in (reference, lane))
+    none = {"": np.zeros((*end.divergence.shape, 0), np.int32)}
+    expected, counts = (all_neurons(each.counts or none) for each in (reference, lane))
     spikes = expected.sum(-1, dtype=np.int64)
     columns = {
         "spikes_identical": end.divergence < 0,
@@ -79,6 +132,11 @@ def measure(end: Progress, decision: str | None, steps: Any) -> Columns:
             "reference_decision": wanted,
         }
     return {name: np.asarray(column) for name, column in columns.items()}
+
+
+def all_neurons(by_population: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The populations end to end along the last axis, in the order of their names."""
+    return np.concatenate([by_population[name] for name in sorted(by_population)], axis=-1)
 
 
 def rate_correlation(a: np.ndarray, b: np.ndarray) -> np.ndarray:

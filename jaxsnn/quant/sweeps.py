@@ -8,6 +8,9 @@ import pandas as pd
 
 from jaxsnn import checks, parallel
 from jaxsnn.arithmetic.base import Arithmetic
+from jaxsnn.arithmetic.intervals import Interval
+from jaxsnn.arithmetic.names import resolve_fixed
+from jaxsnn.arithmetic.watchers import REFERENCE
 from jaxsnn.console import progress_bar
 from jaxsnn.engine import host, lanes
 from jaxsnn.engine.chunks import tile_limit
@@ -16,8 +19,11 @@ from jaxsnn.engine.feeds import check_inputs
 from jaxsnn.engine.network import Network
 from jaxsnn.files import PathLike
 from jaxsnn.quant.agreement import Columns, decision_path, measure
-from jaxsnn.quant.comparison import REFERENCE, lanes_for, require_host
+from jaxsnn.quant.batches import require_host
+from jaxsnn.quant.certificate import CERTIFICATE_COLUMNS, measure_certificate
+from jaxsnn.quant.comparison import lanes_for
 from jaxsnn.quant.grids import Grid, GridSpec, setup_axes
+from jaxsnn.quant.margins import measure_margins
 from jaxsnn.quant.sweep_folder import SweepFolder, digest
 
 
@@ -28,6 +34,8 @@ def sweep(
     arithmetic: str | Arithmetic = "Q16.16",
     *,
     decision: str | None = None,
+    margins: bool = False,
+    certify: bool = False,
     steps: int | None = None,
     folder: PathLike | None = None,
     tile: int | None = None,
@@ -40,12 +48,16 @@ def sweep(
         grid: Values by path, such as {"hidden.decay": [0.8, 0.9]}. A tuple of paths moves them together.
             Where each value is an array, the table has its index.
         arithmetic: What to compare with float64. "float64" itself runs once, for its counts and decisions.
+        margins: Add the columns m_min, E_accum, R, one_minus_cv, count_conservation, fragile_share and
+            count_deviation.
+        certify: Add the columns certified, fraction_bits (NaN for none), failure_step and decision_certified.
         folder: Keeps each finished tile, so that the same call resumes an interrupted sweep.
         tile: How many configurations run at once under `vmap`, on each core or device.
         progress: Whether to show a progress bar, or its label.
     """
     require_host("sweep", net, inputs)
-    arithmetics = lanes_for(arithmetic)
+    arithmetics = lanes_for(net, arithmetic, margins)
+    interval = Interval(resolve_fixed(arithmetic)) if certify else None
     path = decision_path(net, decision)
     points = Grid(net, grid)
     for each in arithmetics:
@@ -65,6 +77,8 @@ def sweep(
                 "grid": digest(list(points.paths.items())),
                 "arithmetic": str(arithmetics[-1]),
                 "decision": str(path),
+                "margins": str(bool(margins)),
+                "certify": str(bool(certify)),
             }
             store = SweepFolder(folder, settings, tile)
             tile = store.tile
@@ -79,16 +93,20 @@ def sweep(
                 # A short last tile repeats its last configuration, so that all tiles compile once.
                 stacked = points.network(np.minimum(first + np.arange(tile), points.size - 1))
                 watch = lanes.Watch({}, () if path is None else (path,))
-                setup, start = lanes.prepare([encode(stacked, each) for each in arithmetics], inputs, watch, stack=tile)
-                end = host.drive(
-                    setup,
-                    start,
-                    inputs.steps,
-                    chunk,
-                    setup_axes(setup),
-                    lambda done: tick(count * done.steps / inputs.steps),
-                )
-                columns = {name: column[:count].ravel() for name, column in measure(end, path, inputs.steps).items()}
+                share = count / inputs.steps / (2 if certify else 1)
+
+                def run(*arithmetics: Arithmetic) -> tuple[lanes.Setup, lanes.Progress]:
+                    nets = [encode(stacked, each) for each in arithmetics]
+                    setup, start = lanes.prepare(nets, inputs, watch, stack=tile)
+                    axes = setup_axes(setup)
+                    return setup, host.drive(setup, start, inputs.steps, chunk, axes, lambda s: tick(share * s.steps))
+
+                # The certificate goes first, since it may refuse the network.
+                proof = measure_certificate(*run(interval), inputs.steps) if interval else {}
+                setup, end = run(*arithmetics)
+                found = measure(end, path, inputs.steps) | (measure_margins(setup, end) if margins else {})
+                found |= {name: proof[name] for name in CERTIFICATE_COLUMNS if name in proof}
+                columns = {name: x[:count].ravel() for name, x in found.items() if not isinstance(x, dict)}
                 if store:
                     store.save(first, columns)
                 return columns

@@ -1,0 +1,265 @@
+"""The certificate's arithmetic: float64 values, each with bounds on how far fixed point can be from it.
+
+The bounds hold for as long as the spikes agree; docs/certificate.md has the proof. They are float32, to
+keep a step cheap, and every operation widens them by more than its own round-off.
+"""
+
+import functools
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxsnn.arithmetic.base import Arithmetic, Notes, Real, Role, Tally
+from jaxsnn.arithmetic.fixed import Fixed
+from jaxsnn.arithmetic.watchers import REFERENCE
+from jaxsnn.pytree import Node, evolve, static
+
+REASONS = ("overflow", "threshold")  # a failure is tallied as step × 2 + the index of its reason
+NO_FAILURE = np.uint32(2**32 - 1)
+FLOAT_BITS = 36  # two float64 runs differ by less than the worst case at this many fraction bits
+
+_ROUND_OFF = 2.0**-51  # twice what one operation can move two float64 runs apart, relative to its size
+_SLACK = 2.0**-20  # sixteen float32 round-offs
+_ALLOWANCE = 0.25  # the words set aside for the product of two errors
+_NEARLY_HALF = 0.5 - 2.0**-10
+_PACKED_FAN_IN = 2**20
+
+
+class Bounded(Node):
+    """A float64 `value`. In the format's words, fixed point − value lies within `error` ± `radius`.
+
+    With any n fraction bits, the two differ by `worst` × 2⁻ⁿ at most, provided that 2ⁿ ≥ `demand`.
+    A `worst` of 0 marks a whole number that every run has exactly.
+    """
+
+    value: Any
+    error: Any
+    radius: Any
+    worst: Any
+    demand: Any = None
+    finer: bool = static(default=False)  # it may have more fraction bits than the state
+
+
+class Weights(Node):
+    floats: Any  # as the float64 run has them
+    reals: Any  # with their scale
+    words: Any
+
+
+class Packed(Node):
+    """Each weight's encoding error plus `base`, so that one product gives both their sum and their number."""
+
+    floats: Any
+    errors: Any
+    base: Any
+    largest: Any
+    fan_in: Any
+
+
+class Unpacked(Node):
+    floats: Any
+    decoded: Any
+    present: Any
+    load: Any
+    fan_in: Any
+
+
+@dataclass(frozen=True)
+class Interval(Arithmetic):
+    """Follows the float64 spikes, and tallies where those of `fixed` could first differ."""
+
+    fixed: Fixed
+
+    def __str__(self) -> str:
+        return f"the certificate for {self.fixed}"
+
+    @property
+    def tallies(self) -> Mapping[str, Tally]:
+        return {"failure": Tally(NO_FAILURE, jnp.minimum), "demand": Tally(np.float32(0), jnp.maximum)}
+
+    @property
+    def _words(self) -> float:
+        """The words in one unit."""
+        return 2.0**self.fixed.state.fraction_bits
+
+    def precision(self) -> AbstractContextManager[Any]:
+        return REFERENCE.precision()
+
+    def encode(self, value: Any, role: Role = "state", name: str = "value") -> Bounded:
+        decoded = self.fixed.decode(self.fixed.encode(value, role, name), role)
+        value = np.asarray(value, np.float64)
+        error = (decoded - value) * self._words
+        bounds = error, _SLACK * np.abs(error), 0.5 * (value != np.rint(value))
+        return Bounded(value, *(np.asarray(bound, np.float32) for bound in bounds))
+
+    def encode_weights(self, weights: Any, scale: Any, name: str) -> Weights:
+        reals = weights if scale is None else weights * scale
+        return Weights(REFERENCE.encode_weights(weights, scale, name), reals, self.fixed.encode(reals, "weight", name))
+
+    def holds(self, count: int) -> bool:
+        return self.fixed.holds(count)
+
+    def prepare(self, weights: Weights, wiring: Any, signal: np.dtype | None) -> Packed | Unpacked:
+        def each(measure: Any, of: np.ndarray) -> np.ndarray:
+            """A float32 bound for each of a sweep's configurations."""
+            sets = of[None] if of.ndim == wiring.weight_rank else of
+            found = np.array([measure(one) for one in sets], np.float32) * np.float32(1 + _SLACK)
+            return found.reshape(of.shape[: -wiring.weight_rank] + (1,) * wiring.weight_rank)
+
+        floats, present = REFERENCE.prepare(weights.floats, wiring, signal), weights.reals != 0
+        fan_in, peak = int(wiring.load(present)), {"bool": 1, "uint8": 255}.get(str(signal))
+        if peak is None or fan_in > _PACKED_FAN_IN:
+            decoded = self.fixed.decode(weights.words, "weight")
+            load = each(wiring.load, np.maximum(np.abs(decoded), np.abs(weights.reals)))
+            return Unpacked(floats, decoded, present.astype(np.float32), load, np.float32(fan_in))
+        base = 2.0 ** (2 * peak * fan_in).bit_length()
+        errors = weights.words - weights.reals / self.fixed.weights.resolution + base * present
+        dtype = np.dtype(np.float32 if peak * fan_in < 48 else np.float64)
+        largest = each(lambda one: np.abs(one).max(initial=0), weights.reals)
+        return Packed(floats, errors.astype(dtype), dtype.type(base), largest, np.float32(fan_in))
+
+    def load(self, stored: Bounded, role: Role = "state") -> Bounded:
+        return evolve(stored, finer=self.fixed.format(role).fraction_bits > self.fixed.state.fraction_bits)
+
+    def store(self, value: Bounded) -> Bounded:
+        return value
+
+    def transmit(self, weights: Packed | Unpacked, wiring: Any, signal: Any) -> Bounded:
+        if isinstance(weights, Packed):
+            return self._transmit_spikes(weights, wiring, signal)
+        none = jnp.zeros((*signal.shape[:-1], 1), jnp.float32) if not isinstance(signal, Real) else None
+        x = signal.stored if none is None else Bounded(signal.astype(jnp.float64), none, none, none)
+        value = REFERENCE.transmit(weights.floats, wiring, x.value)
+        centre = x.value + x.error.astype(jnp.float64) / self._words
+        error = _single((wiring.product(centre, weights.decoded) - value) * self._words)
+        size, radius, worst = (
+            bound.max(-1, keepdims=True) for bound in (_size(x.value) + _size(centre), x.radius, x.worst)
+        )
+        load, fan_in = weights.load.reshape(()), weights.fan_in
+        round_off = (fan_in + 3) * load * size
+        heard = wiring.product(_size(x.value), weights.present) * jnp.exp((fan_in + 8) * 2.0**-23)
+        exact = self._widened(
+            value,
+            error,
+            jnp.broadcast_to(load * radius, value.shape) + _SLACK * abs(error),
+            load * worst + heard / 2 + (1 + _ALLOWANCE),
+            round_off,
+            jnp.broadcast_to(fan_in * worst / (2 * _ALLOWANCE), value.shape),
+        )
+        return self._rounded(exact)
+
+    def _transmit_spikes(self, weights: Packed, wiring: Any, spikes: Array) -> Bounded:
+        value, packed = REFERENCE.transmit(weights.floats, wiring, spikes), wiring.product(spikes, weights.errors)
+        count = jnp.rint(packed * (1 / weights.base))
+        words = self._words * self.fixed.weights.resolution
+        error, count = _single(packed - count * weights.base) * words, _single(count)
+        # Adding a zero is exact, so only the weights that were active can round a sum.
+        terms = count * (jnp.minimum(count, weights.fan_in) + 3)
+        radius = terms * (_single(weights.base) * (2 * float(jnp.finfo(packed.dtype).eps) * words))
+        exact = self._widened(
+            value, error, radius + _SLACK * abs(error), count / 2, terms * weights.largest.reshape(())
+        )
+        return self._rounded(exact, count == 0) if words < 1 else exact
+
+    def add(self, a: Bounded, b: Bounded) -> Bounded:
+        error = a.error + b.error
+        radius = a.radius + b.radius + _SLACK * abs(error)
+        value, demand = a.value + b.value, _largest(a.demand, b.demand)
+        total = self._widened(value, error, radius, a.worst + b.worst, _size(a.value) + _size(b.value), demand)
+        return evolve(total, finer=a.finer or b.finer)
+
+    def negate(self, a: Bounded) -> Bounded:
+        return evolve(a, value=-a.value, error=-a.error)
+
+    def multiply(self, a: Bounded, b: Bounded) -> Bounded:
+        x, y = _single(a.value), _single(b.value)
+        error = (x + a.error / self._words) * b.error + y * a.error
+        radius = sum(
+            (abs(size) + (abs(p.error) + p.radius) / self._words) * (q.radius + _SLACK * abs(q.error))
+            for size, p, q in ((x, a, b), (y, b, a))
+        )
+        # A whole factor, such as a voltage that was just reset or a decay of 1, leaves nothing to round.
+        whole = (a.worst == 0) | (b.worst == 0)
+        both = a.worst * b.worst
+        worst = abs(x) * b.worst + abs(y) * a.worst + both * 2.0**-FLOAT_BITS + _unless(whole, 1 + _ALLOWANCE)
+        exact = self._widened(a.value * b.value, error, radius, worst, abs(x * y), both / _ALLOWANCE)
+        return self._rounded(exact, False if a.finer or b.finer else whole)
+
+    def fit(self, a: Bounded, notes: Notes) -> Bounded:
+        a = self._rounded(a) if a.finer else a
+        reach = abs(_single(a.value) * self._words + a.error) + a.radius
+        _check(reach < -self.fixed.state.low * (1 - _SLACK), "overflow", notes)
+        if a.demand is not None:
+            notes.note("demand", a.demand)
+        return evolve(a, demand=None, finer=False)
+
+    def fires(self, a: Bounded, threshold: Bounded, strict: bool, enabled: Array | None, notes: Notes) -> Array:
+        spikes = REFERENCE.fires(a.value, threshold.value, strict, enabled, notes)
+        gap = self.add(a, self.negate(threshold))
+        # Words are whole: the interval may reach almost to the first word on the other side.
+        side = _single(gap.value) * self._words + gap.error + (-0.5 if strict else 0.5)
+        demand = gap.worst / _size(gap.value)
+        safe = (jnp.where(spikes, side, -side) + _NEARLY_HALF > gap.radius) & (demand < 2.0**FLOAT_BITS)
+        _check(safe if enabled is None else safe | ~enabled, "threshold", notes)
+        notes.note("demand", demand if enabled is None else jnp.where(enabled, demand, 0))
+        return spikes
+
+    def select(self, condition: Array, a: Bounded, b: Bounded, gradient: bool) -> Bounded:
+        parts = (jnp.where(condition, vars(a)[key], vars(b)[key]) for key in ("value", "error", "radius", "worst"))
+        return Bounded(*parts, demand=_largest(a.demand, b.demand), finer=a.finer or b.finer)
+
+    def phi(self, a: Any, notes: Notes) -> Any:
+        raise ValueError(
+            "this network can't be certified: one of its neuron models uses ops.phi, an exponential that has "
+            "no interval rule. Use snn.compare, which runs both arithmetics"
+        )
+
+    def observe(self, stored: Bounded) -> Array:
+        """Five rows of neurons, end to end, so that their sums bound a decision."""
+        parts = stored.value, abs(stored.value), stored.error, stored.radius + _SLACK * abs(stored.error), stored.worst
+        return jnp.concatenate([jnp.atleast_1d(part).astype(jnp.float64) for part in parts], axis=-1)
+
+    def _widened(self, value: Array, error: Any, radius: Any, worst: Any, size: Any, demand: Any = None) -> Bounded:
+        """The result of an operation, with room for float64 round-off at this `size` and for the bounds' own."""
+        radius = (radius + size * (_ROUND_OFF * self._words)) * (1 + _SLACK)
+        worst = (worst + size * (_ROUND_OFF * 2.0**FLOAT_BITS)) * (1 + _SLACK)
+        return Bounded(value, error, radius, worst, demand)
+
+    def _rounded(self, a: Bounded, exact: Any = False) -> Bounded:
+        """`a` after the rounding rule has taken it to a word."""
+        shift: Any = -0.5 if self.fixed.rounding == "floor" else 0.0
+        spread: Any = 0.5
+        if self.fixed.rounding == "zero":
+            centre = _single(a.value) * self._words + a.error
+            known = abs(centre) > (a.radius + 1) * (1 + _SLACK) + _SLACK * abs(a.error)
+            shift, spread = _unless(~known, -0.5 * jnp.sign(centre)), 1 - _unless(~known, 0.5)
+        error = a.error + _unless(exact, shift)
+        radius = (a.radius + _unless(exact, spread) + _SLACK * abs(error)) * (1 + _SLACK)
+        return evolve(a, error=error, radius=radius, finer=False)
+
+
+def _check(safe: Array, reason: str, notes: Notes) -> None:
+    """Tally a failure where a bound is not `safe`, which a NaN never is."""
+    notes.note("failure", jnp.where(safe, NO_FAILURE, notes.clock.astype(jnp.uint32) * 2 + REASONS.index(reason)))
+
+
+def _single(value: Any) -> Array:
+    return jnp.asarray(value).astype(jnp.float32)
+
+
+def _size(value: Any) -> Array:
+    return abs(_single(value))
+
+
+def _unless(mask: Any, value: Any) -> Array:
+    return jnp.where(mask, np.float32(0), value)
+
+
+def _largest(*demands: Any) -> Any:
+    known = [demand for demand in demands if demand is not None]
+    return functools.reduce(jnp.maximum, known) if known else None

@@ -1,0 +1,62 @@
+"""Running a batch in tiles, on every core and device, and measuring each tile as it ends."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsnn import parallel
+from jaxsnn.arithmetic.base import Arithmetic
+from jaxsnn.arithmetic.watchers import REFERENCE
+from jaxsnn.console import progress_bar
+from jaxsnn.engine import host, lanes
+from jaxsnn.engine.chunks import tile_limit
+from jaxsnn.engine.encoding import encode
+from jaxsnn.engine.feeds import Inputs
+from jaxsnn.engine.network import Network
+from jaxsnn.engine.simulation import check_lengths
+from jaxsnn.pytree import is_traced, on_host
+
+Measure = Callable[[lanes.Setup, lanes.Progress, Any], dict[str, Any]]  # also takes each sample's steps
+
+
+def require_host(function: str, net: Network, inputs: Any) -> None:
+    if not isinstance(net, Network):
+        raise ValueError(f"expected an snn.Network; got {type(net).__name__}")
+    if not on_host() or is_traced((net, inputs)):
+        raise ValueError(f"{function} is a host function; inside jit, vmap or grad, use snn.simulate")
+
+
+def run_batch(
+    net: Network,
+    inputs: Inputs,
+    arithmetics: Sequence[Arithmetic],
+    measure: Measure,
+    *,
+    mean: str | None = None,
+    lengths: Any = None,
+    chunk: int | None = None,
+    label: str | None = None,
+) -> dict[str, Any]:
+    """What `measure` finds in a lane per arithmetic: arrays over the batch, or plain numbers for one sample."""
+    with REFERENCE.precision():
+        lengths = check_lengths(lengths, inputs)
+        nets = [encode(net, each) for each in arithmetics]
+        samples = inputs.batch[0] if inputs.batch else 1
+        size = parallel.tile_size(samples, tile_limit(net))
+        with progress_bar(label or "", samples * inputs.steps, label is not None) as tick:
+
+            def run_tile(first: int) -> dict[str, Any]:
+                tile = slice(first, first + size)
+                own = None if lengths is None else lengths[tile] if inputs.batch else lengths
+                watch = lanes.Watch({}, () if mean is None else (mean,), own)
+                setup, start = lanes.prepare(nets, inputs[tile] if inputs.batch else inputs, watch)
+                count = start.divergence.size
+                end = host.drive(setup, start, inputs.steps, chunk, on_segment=lambda done: tick(done.steps * count))
+                return measure(setup, end, inputs.steps if own is None else own)
+
+            tiles = list(parallel.map_tiles(run_tile, range(0, samples, size)))
+    if inputs.batch:
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *tiles)
+    return jax.tree.map(lambda x: x if x.ndim else x.item(), tiles[0])
