@@ -173,7 +173,11 @@ def test_only_the_link_that_closes_a_loop_is_delayed():
         (chain(nir.Scale(full(np.nan, 4))), r"'n0' \(Scale\).*finite"),
         (chain(nir.SumPool2d(99, 1, 0), shape=(9, 9999, 999)), r"'n0' \(SumPool2d\).*limit"),
         (
-            nir.NIRGraph({"input": nir.Input([4]), "n0": nir.Scale(full(1, 4))}, [("input", "n0"), ("n0", "n0")]),
+            nir.NIRGraph(
+                {"input": nir.Input([4]), "n0": nir.Scale(full(1, 4))},
+                [("input", "n0"), ("n0", "n0")],
+                type_check=False,
+            ),
             "no neuron",
         ),
         (__file__, "not a NIR file"),

@@ -1,0 +1,1 @@
+"""What a hardware design needs from a network: words, rules and test vectors."""
