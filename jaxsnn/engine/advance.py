@@ -4,6 +4,7 @@ A projection that is in no loop is applied to the whole chunk at once. A loop ex
 per block, which is as long as its shortest delay allows. Only the neurons go step by step.
 """
 
+import functools
 from collections.abc import Collection, Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -83,9 +84,9 @@ def _run_group(
                 for key, link in program.links.items()
                 if link.target == name
             }
-            cells[name], traces[name] = _scan(
-                lambda each, drives, name=name: _step(program, name, each, drives, wanted), cells[name], incoming, block
-            )
+            # Backpropagation keeps only a step's inputs: storing its intermediates costs more than redoing them.
+            step = jax.checkpoint(functools.partial(_step, program, name, wanted=wanted), prevent_cse=False)
+            cells[name], traces[name] = _scan(step, cells[name], incoming, block)
             signals[name] = _output(program, name, traces)
         return (cells, _remember(history, signals)), traces
 
@@ -130,7 +131,7 @@ def _deliver(
         now = len(parts[0]) if link.source in history else 0
         return jnp.concatenate([known[now - delay : now - delay + length] for delay in link.delays], axis=-1)
 
-    return program.arithmetic.transmit(link.weights, link.wiring, jax.tree.map(delayed, *parts))
+    return link.transmit(program.arithmetic, jax.tree.map(delayed, *parts))
 
 
 def _remember(history: Mapping[str, Signal], signals: Mapping[str, Signal]) -> dict[str, Signal]:

@@ -90,10 +90,8 @@ class Feed(Node):
             )
 
         def spread(x: Array) -> Array:
-            x = x[..., : self.channels]
-            return jnp.broadcast_to(
-                x[:, None] if x.ndim < len(self.batch) + 2 else x, (length, *self.batch, self.channels)
-            )
+            x = x[..., : self.channels].reshape(length, *[1] * (len(self.batch) + 2 - x.ndim), *x.shape[1:-1], -1)
+            return jnp.broadcast_to(x, (length, *self.batch, self.channels))
 
         return widen(jax.tree.map(spread, signal), self.kind, arithmetic)
 

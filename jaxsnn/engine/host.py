@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsnn.engine import chunks
-from jaxsnn.engine.lanes import Progress, Recorded, Setup, run_chunk, stack_axes
+from jaxsnn.engine.lanes import Progress, Recorded, Setup, run_chunk
 from jaxsnn.pytree import evolve
 
 _SEGMENT_VALUES = 2**26  # neuron-steps between returns to Python, for progress bars and Ctrl-C
@@ -26,19 +26,15 @@ class Segment(NamedTuple):
     columns: dict[str, np.ndarray]  # by path, where only some neurons were stepped
 
 
-Axes = Any  # the `in_axes` of a `Setup` whose parameters are stacked, as (leaves, treedef), or None
-
-
 def drive(
     setup: Setup,
     progress: Progress,
     steps: int,
     chunk: int | None = None,
-    axes: Axes = None,
     on_segment: Callable[[Segment], None] = lambda segment: None,
 ) -> Progress:
     """Run `steps` steps. The result holds NumPy arrays."""
-    runner = Runner(setup, progress, steps, chunk, axes)
+    runner = Runner(setup, progress, steps, chunk)
     for segment in _one_ahead(runner.segments(0)):
         on_segment(segment)
     return jax.device_get(runner.progress)
@@ -47,9 +43,9 @@ def drive(
 class Runner:
     """Runs a fixed set of neurons, a segment at a time."""
 
-    def __init__(self, setup: Setup, progress: Progress, steps: int, chunk: int | None, axes: Axes = None) -> None:
+    def __init__(self, setup: Setup, progress: Progress, steps: int, chunk: int | None) -> None:
         self.chunk = chunks.choose(setup, progress, steps, chunk)
-        self.steps, self.axes, self.progress = steps, axes, progress
+        self.steps, self.progress = steps, progress
         self.setup = evolve(setup, programs=jax.device_put(setup.programs), feeds=_resident(setup.feeds))
         traced = sum(
             8
@@ -79,21 +75,17 @@ class Runner:
             {name: feed.piece(start, length * capacity) for name, feed in lane.items()} for lane in self.setup.feeds
         )
         progress, recorded = _run_segment(
-            evolve(self.setup, feeds=feeds), self.progress, np.int32(count), length, capacity, self.axes
+            evolve(self.setup, feeds=feeds), self.progress, np.int32(count), length, capacity
         )
         return progress, Segment(start, count * length, recorded, {})
 
 
-@functools.partial(jax.jit, static_argnames=("length", "capacity", "axes"))
+@functools.partial(jax.jit, static_argnames=("length", "capacity"))
 def _run_segment(
-    setup: Setup, progress: Progress, count: Array, length: int, capacity: int, axes: Axes
+    setup: Setup, progress: Progress, count: Array, length: int, capacity: int
 ) -> tuple[Progress, tuple[Recorded, ...]]:
     """`count` chunks, out of at most `capacity`. The count is not static, so a short last segment compiles nothing."""
-    one_chunk = functools.partial(run_chunk, length=length)
-    if axes is not None:
-        shared = stack_axes(progress)
-        one_chunk = jax.vmap(one_chunk, (jax.tree.unflatten(axes[1], axes[0]), shared), (shared, 0))  # type: ignore[assignment]
-    one_chunk = jax.jit(one_chunk)  # type: ignore[assignment]  # traced once, for its shapes and for the loop
+    one_chunk = jax.jit(functools.partial(run_chunk, length=length))  # traced once, for its shapes and for the loop
 
     def body(index: Array, carry: tuple[Progress, Any]) -> tuple[Progress, Any]:
         progress, recorded = one_chunk(setup, carry[0])

@@ -62,22 +62,11 @@ def prepare(
 ) -> tuple[Setup, Progress]:
     """A lane for each encoded network, from `state` or from the start.
 
-    With `stack`, the networks' leaves are stacked over that many configurations, and so is the progress.
+    With `stack`, the swept leaves have a first axis over that many configurations, which leads the batch.
     """
     programs, feeds, lanes = zip(*(_lane(net, inputs, watch, state, stack) for net in nets), strict=True)
     divergence = np.full((*([stack] if stack else []), *inputs.batch), -1, np.int32)
     return Setup(programs, feeds, watch), Progress(lanes, np.int32(0), divergence)
-
-
-def stack_axes(progress: Progress) -> Progress:
-    """The `in_axes` of stacked progress. Configurations share their clocks and inputs, which are read once."""
-
-    def shared(state: State) -> State:
-        inputs = state.tallies.keys() - state.variables.keys()
-        return evolve(state, clock=None, history=state.history | dict.fromkeys(inputs & state.history.keys()))
-
-    axes = jax.tree.map(lambda _: 0, progress)
-    return evolve(axes, step=None, lanes=tuple(evolve(lane, state=shared(lane.state)) for lane in axes.lanes))
 
 
 def run_chunk(setup: Setup, progress: Progress, length: int) -> tuple[Progress, tuple[Recorded, ...]]:
@@ -125,19 +114,22 @@ def _lane(
 ) -> tuple[Program, dict[str, Feed], Lane]:
     arithmetic, batch = net.encoding, inputs.batch
     assert arithmetic is not None
-    fresh = states.start(net, arithmetic, batch, stack)
+    # Configurations share their inputs, which are then read, drawn and weighted only once.
+    batch, fed = ((stack, *batch), (1, *batch)) if stack else (batch, batch)
+    if stack and inputs.batch:
+        net = evolve(net, populations=jax.tree.map(lambda x: x[:, None] if np.ndim(x) == 2 else x, net.populations))
+    fresh = states.start(net, arithmetic, batch, fed)
     if state is not None:
         states.check_fits(state, fresh)
     state = fresh if state is None else states.adopted(state, arithmetic)
     feeds, history, tallies = {}, dict(state.history), dict(state.tallies)
     for name, channels, _ in net.inputs:
-        feeds[name], notes = make_feed(name, inputs.sources[name], channels, batch, arithmetic, history.get(name))
+        feeds[name], notes = make_feed(name, inputs.sources[name], channels, fed, arithmetic, history.get(name))
         tallies[name] = _with_input_notes(tallies[name], notes, arithmetic)
         if name in history:
             history[name] = widen(history[name], feeds[name].kind, arithmetic)
     program = build(net, arithmetic, {name: feed.kind for name, feed in feeds.items()})
 
-    batch = (stack, *batch) if stack else batch
     count_dtype = np.int32 if arithmetic.spike_dtype == bool else arithmetic.spike_dtype
     counts = {name: np.zeros((*batch, net.sizes[name]), count_dtype) for name in program.spiking}
     summed = [path for path in watch.means if not path.endswith(".spikes")]
@@ -165,5 +157,11 @@ def _masked(trace: Array, watch: Watch, start: Array) -> Array:
     return jnp.where(steps < watch.lengths[None, ..., None], trace, jnp.zeros_like(trace))
 
 
+@jax.custom_jvp
 def _count(spikes: Array) -> Array:
-    return jnp.sum(spikes, axis=0, dtype=jnp.int32 if spikes.dtype == bool else spikes.dtype)
+    # Booleans are summed several times faster than floats.
+    counts = jnp.sum(spikes.astype(bool), axis=0, dtype=jnp.int32)
+    return counts if spikes.dtype == bool else counts.astype(spikes.dtype)
+
+
+_count.defjvps(lambda tangent, counts, spikes: tangent.sum(0) if spikes.dtype != bool else tangent[0])

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxsnn.arithmetic.base import Arithmetic
@@ -22,6 +23,16 @@ class Link(Node):
     delays: tuple[int, ...] = static()
     wiring: Matrix | Edges
     weights: Any
+
+    def transmit(self, arithmetic: Arithmetic, signal: Any) -> Any:
+        """Weight a signal of [steps, *batch, sources]. Swept weights go with the batch's first axis."""
+        axes = jax.tree.map(lambda x: 0 if np.ndim(x) > self.wiring.weight_rank else None, self.weights)
+        if not jax.tree.leaves(axes):
+            return arithmetic.transmit(self.weights, self.wiring, signal)
+        shared = jax.tree.leaves(signal)[0].shape[1] == 1
+        signal = jax.tree.map(lambda x: x[:, 0], signal) if shared else signal
+        each = jax.vmap(lambda w, s: arithmetic.transmit(w, self.wiring, s), (axes, None if shared else 1), 1)
+        return each(self.weights, signal)
 
 
 class Program(Node):

@@ -108,7 +108,7 @@ def init(
     arithmetic = arithmetic_for(net, arithmetic)
     with arithmetic.precision():
         shape = () if batch is None else (checks.whole_number("batch", batch, low=1),)
-        state = states.start(encode(net, arithmetic), arithmetic, shape)
+        state = states.start(encode(net, arithmetic), arithmetic, shape, shape)
         delayed = [name for name in state.history if real_inputs and name not in net.populations]
         return evolve(
             state, history=state.history | {name: widen(state.history[name], None, arithmetic) for name in delayed}

@@ -24,23 +24,23 @@ class State(Node):
     arithmetic: Arithmetic = static()
 
 
-def start(net: Network, arithmetic: Arithmetic, batch: tuple[int, ...], stack: int | None = None) -> State:
-    """The state before the first step of an encoded network, whose leaves may be stacked `stack` deep."""
+def start(net: Network, arithmetic: Arithmetic, batch: tuple[int, ...], input_batch: tuple[int, ...]) -> State:
+    """The state before the first step of an encoded network."""
     ops = Ops(arithmetic, {}, np.int32(0))  # type: ignore[arg-type]
-    sizes, stacked = net.sizes, (stack,) if stack else ()
-    variables = {}
-    for name, population in net.populations.items():
-        population = jax.tree.map(lambda x: x[:, None] if batch and np.ndim(x) == 2 else x, population)
-        variables[name] = store_all(ops, population.model.start(population.load(ops)), (*stacked, *batch, sizes[name]))
+    sizes = net.sizes
+    variables = {
+        name: store_all(ops, population.model.start(population.load(ops)), (*batch, sizes[name]))
+        for name, population in net.populations.items()
+    }
     history: dict[str, Signal] = {}
     for source, size in sizes.items():
         depth = max((p.delays[-1] for p in net.projections.values() if p.source == source), default=0)
         if depth and source in net.populations:
-            history[source] = _silence(net.populations[source], arithmetic, (*stacked, depth, *batch, size))
+            history[source] = _silence(net.populations[source], arithmetic, (depth, *batch, size))
         elif depth:
-            history[source] = np.zeros((depth, *batch, size), bool)
+            history[source] = np.zeros((depth, *input_batch, size), bool)
     tallies = {
-        name: {key: np.full((*stacked, *batch, size), tally.start) for key, tally in arithmetic.tallies.items()}
+        name: {key: np.full((*batch, size), tally.start) for key, tally in arithmetic.tallies.items()}
         for name, size in sizes.items()
     }
     return State(np.int32(0), variables, history, tallies, batch, arithmetic)
