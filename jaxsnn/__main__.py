@@ -1,0 +1,3 @@
+from jaxsnn.cli.app import main
+
+main()

@@ -1,0 +1,232 @@
+"""The commands. Each reads its options, calls the library and shows the result."""
+
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import jaxsnn as snn
+from jaxsnn.cli.options import Data, Json, Model, Numbers, Overflow, Rounding, Show, with_groups
+from jaxsnn.console import one_line_errors
+
+RUN_VERSION = 1
+
+app = typer.Typer(
+    help="Run a spiking network, and find out whether it survives fixed point and how many bits it needs.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    args = sys.argv[1:] if args is None else args
+    with one_line_errors(), warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+        try:
+            status = app(list(args) or ["--help"], "jaxsnn", standalone_mode=False)
+        except typer.TyperException as error:
+            raise ValueError(f"{error.format_message().rstrip('.')}; see --help") from None
+    if status:
+        sys.exit(status)
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    return app.command(short_help=str(function.__doc__).partition(". ")[0].rstrip("."))(with_groups(function))
+
+
+@app.callback(invoke_without_command=True)
+def _version(wanted: Annotated[bool, Option("--version", help="Show the version and exit.")] = False) -> None:
+    if wanted:
+        print(f"jaxsnn {version('jaxsnn-engine')}")
+        raise typer.Exit
+
+
+@command
+def info(model: Model, json: Json = False) -> None:
+    """List a network's inputs, populations, projections and parameters."""
+    from jaxsnn.cli.describe import describe_network
+    from jaxsnn.cli.job import open_model
+
+    net, _, decision = open_model(model)
+    Show(json)(*describe_network(net, decision))
+
+
+@command
+def run(
+    model: Model,
+    data: Data,
+    numbers: Numbers,
+    show: Show,
+    out: Annotated[Path | None, Option(metavar="FILE", help="A .npz file whose `output` is [steps, neurons].")] = None,
+    record: Annotated[list[str] | None, Option(metavar="PATH", help="Also keep a variable, such as out.v.")] = None,
+) -> None:
+    """Run a network in one arithmetic. The plot is a raster."""
+    from jaxsnn.cli.describe import describe_run
+    from jaxsnn.cli.job import open_job
+    from jaxsnn.data.numpy_files import write_arrays
+
+    if record and not out:
+        raise ValueError("--record needs --out FILE to keep the variable in")
+    job = open_job(model, data, out)
+    if out and not job.decision:
+        raise ValueError(f"the network has no single output; pass --decision with one of {list(job.net.populations)}")
+    arithmetic, output = numbers.arithmetic(job.net, "float32"), [job.decision] if job.decision else []
+    kept = {path: path for path in [*output, *(record or [])] if out}
+    records = {**job.spikes("digest"), **kept}.values()
+    done = snn.simulate(job.net, job.inputs, arithmetic, record=records, mean=output, progress=True)
+    if out:
+        trace = done.traces[output[0]]
+        arrays = {"version": RUN_VERSION, "output": arithmetic.decode(trace) if trace.dtype.kind == "i" else trace}
+        write_arrays(out, arrays | {path: done.traces[path] for path in record or []}, compress=True)
+    show(*describe_run(job, done, arithmetic), lambda: job.raster(arithmetic, f"Spikes in {arithmetic}"))
+
+
+@command
+def compare(
+    model: Model,
+    data: Data,
+    numbers: Numbers,
+    show: Show,
+    margins: Annotated[bool, Option("--margins", help="Add the threshold margins, as predictors.")] = False,
+) -> None:
+    """Compare fixed point with float64: spikes, rates and the decision. The plot shows where they first differ."""
+    from jaxsnn.cli.job import open_job
+
+    job = open_job(model, data)
+    arithmetic = numbers.arithmetic(job.net)
+    options: dict[str, Any] = {"decision": job.decision, "margins": margins, "progress": True}
+    accuracy, lines = {}, []
+    if job.labels is None:
+        report = snn.compare(job.net, job.inputs, arithmetic, **options)
+    else:
+        scored = snn.evaluate(job.net, job.inputs, job.labels, arithmetic, **options)
+        report = scored.report
+        accuracy = {"accuracy_fixed": scored.accuracy_fixed, "accuracy_float64": scored.accuracy_float64}
+        lines = [f"  {'accuracy':<20}{scored.accuracy_fixed:.2f}% against {scored.accuracy_float64:.2f}%"]
+
+    def draw() -> Any:
+        found = report.divergence()
+        return found.plot() if found else job.raster(arithmetic, f"Identical spikes in {arithmetic} and float64")
+
+    show("\n".join(map(str, [job, report, *lines])), report.as_dict() | accuracy | job.size, draw)
+
+
+@command
+def certify(model: Model, data: Data, numbers: Numbers, show: Show) -> None:
+    """Prove that fixed point gives the same spikes. The plot marks where the proof stops."""
+    from jaxsnn.cli.job import open_job
+
+    job = open_job(model, data)
+    proof = snn.certify(job.net, job.inputs, numbers.arithmetic(job.net), decision=job.decision, progress=True)
+
+    def draw() -> Any:
+        if (at := proof.failure) is None:
+            return job.raster("float64", f"Spikes certified for {proof.arithmetic}")
+        return job.raster("float64", f"The proof for {proof.arithmetic} stops at step {at.step}", at.sample, at.step)
+
+    show(f"{job}\n{proof}", proof.as_dict() | job.size, draw)
+
+
+@command
+def bits(
+    model: Model,
+    data: Data,
+    show: Show,
+    keep: Annotated[str, Option(metavar="LEVEL", help="What must survive: spikes, rates or decisions.")] = "decisions",
+    correlation: Annotated[float, Option(help="The rate correlation that counts as kept.")] = 0.99,
+    share: Annotated[float, Option(help="The share of the samples that must be kept.")] = 0.99,
+    rounding: Rounding = None,
+    overflow: Overflow = None,
+) -> None:
+    """Find the shortest words that keep spikes, rates or decisions."""
+    from jaxsnn.cli.job import open_job
+
+    job = open_job(model, data)
+    found = snn.find_bits(
+        job.net,
+        job.inputs,
+        keep=keep,
+        correlation=correlation,
+        share=share,
+        decision=job.decision,
+        rounding=rounding or "floor",
+        overflow=overflow or "saturate",
+        progress=True,
+    )
+    show(f"{job}\n{found}", found.as_dict() | job.size, found.plot)
+
+
+@command
+def sweep(
+    model: Model,
+    data: Data,
+    numbers: Numbers,
+    show: Show,
+    grid: Annotated[
+        list[str] | None,
+        Option(metavar="AXIS", help="PATH=LOW:HIGH:COUNT or PATH=A,B,C, once per axis. `info` lists the paths."),
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Keeps the results. The same command resumes.")] = None,
+    corpus: Annotated[bool, Option("--corpus", help="Run the study of 18,375 configurations, with no MODEL.")] = False,
+    drive: Annotated[str, Option(help="Of the corpus: constant or poisson.")] = "constant",
+    quick: Annotated[bool, Option("--quick", help="Run the corpus at a small size, in seconds.")] = False,
+) -> None:
+    """Compare fixed point with float64 over a grid of parameter values."""
+    if corpus and (model != Model() or data != Data() or grid or show.plot):
+        raise ValueError("--corpus has its own networks, inputs, grid and figures; pass it no MODEL or such option")
+    if not corpus and not (model.model and grid):
+        raise ValueError("pass a MODEL and --grid PATH=LOW:HIGH:COUNT, or --corpus for the full study")
+    from jaxsnn.cli.job import open_job
+    from jaxsnn.cli.sweeping import parse_grid, sweep_corpus, sweep_grid
+
+    if grid:
+        axes, job = parse_grid(grid), open_job(model, data)
+        sweep_grid(job, axes, numbers.arithmetic(job.net), out, show)
+    else:
+        sweep_corpus(out or Path("rate_sweep"), drive, numbers.arithmetic(None), quick, show)
+
+
+@command
+def audit(
+    histories: Annotated[list[Path], Argument(help="CSV files with the columns epoch and val_accuracy, at least.")],
+    show: Show,
+    window: Annotated[int, Option(help="Epochs in the final window.")] = 10,
+    accuracy_tolerance: Annotated[float, Option(help="Stable below, in points an epoch.")] = 0.1,
+    rate_tolerance: Annotated[float, Option(help="Stable below, in Hz an epoch.")] = 0.05,
+) -> None:
+    """Check whether accuracy and firing rate settled in training."""
+    found = snn.train.audit_convergence(histories, window, accuracy_tolerance, rate_tolerance)
+    text = found.runs.loc[:, :"epoch_99"].to_string(index=False, na_rep="", float_format="{:.4f}".format)
+
+    def draw() -> Any:
+        from jaxsnn.plots.audit import plot_endpoints, plot_training
+
+        return plot_training(found, *found.summary) if len(found.summary) == 1 else plot_endpoints(found)
+
+    document = {"window": window, "runs": found.runs.to_dict("records"), "models": found.summary}
+    show(f"{text}\nSlopes are per epoch, over the final {window}.", document, draw)
+
+
+@command
+def export(
+    model: Model,
+    data: Data,
+    numbers: Numbers,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the .npz, the hex files and the manifest.")],
+    json: Json = False,
+) -> None:
+    """Write integer weights, parameters and test vectors for hardware."""
+    from jaxsnn.cli.job import open_job
+
+    job = open_job(model, data)
+    arithmetic = numbers.arithmetic(job.net)
+    manifest = snn.export(job.net, job.inputs, out, arithmetic, progress=True)
+    written = f"Wrote manifest.json, words.npz and {len(manifest['arrays'])} hex files to {out}"
+    Show(json)(f"{arithmetic}, {job}; {manifest['overflows']:,} overflows\n{written}", manifest)

@@ -1,0 +1,119 @@
+"""The options that commands share, in groups."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import jaxsnn as snn
+from jaxsnn.files import atomic_path, to_json
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+
+Json = Annotated[bool, Option("--json", help="Print one JSON document instead of text.")]
+Rounding = Annotated[str | None, Option(metavar="RULE", help="Of products: floor (default), nearest, even or zero.")]
+Overflow = Annotated[str | None, Option(metavar="RULE", help="saturate (default) or wrap.")]
+
+
+@dataclasses.dataclass
+class Model:
+    model: Annotated[Path | None, Argument(metavar="MODEL", help="A network that snn.save wrote, or a .nir file.")] = (
+        None
+    )
+    dt: Annotated[float | None, Option(metavar="SECONDS", help="The time step. A .nir file needs it.")] = None
+    reset: Annotated[
+        str | None,
+        Option(
+            metavar="MODE",
+            help="Replaces a .nir file's reset to a value: subtract, snntorch-subtract (snnTorch's default, "
+            "which its files don't record) or snntorch-zero.",
+        ),
+    ] = None
+    decision: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The output population, or a variable such as out.u. Default: the last layer."),
+    ] = None
+
+
+@dataclasses.dataclass
+class Data:
+    input: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help=".npy or .npz of [steps, channels] or [samples, steps, channels], or SHD-style .h5."
+        ),
+    ] = None
+    key: Annotated[str | None, Option(metavar="NAME", help="The array to take from a .npz file.")] = None
+    time_first: Annotated[bool, Option("--time-first", help="The array is [steps, samples, channels].")] = False
+    bin_ms: Annotated[float | None, Option(metavar="MS", help="The bins of a .h5 file. Default: --dt.")] = None
+    steps: Annotated[
+        int | None, Option(metavar="N", min=1, help="Run the first N steps. Without --input, N steps of silence.")
+    ] = None
+    samples: Annotated[int | None, Option(metavar="N", min=1, help="Run the first N samples.")] = None
+
+
+@dataclasses.dataclass
+class Numbers:
+    format: Annotated[
+        str | None,
+        Option(
+            "--format",
+            "--arithmetic",
+            metavar="FORMAT",
+            help="Qm.n, float32 or float64. Default: that of a quantized network, else Q16.16 (float32 for run).",
+        ),
+    ] = None
+    weights: Annotated[str | None, Option(metavar="Qm.n", help="The weights' own format.")] = None
+    coefficients: Annotated[str | None, Option(metavar="Qm.n", help="The decays' own format.")] = None
+    rounding: Rounding = None
+    overflow: Overflow = None
+
+    def arithmetic(self, net: "snn.Network | None", default: str = "Q16.16") -> Any:
+        rules = {name: value for name, value in vars(self).items() if name != "format" and value}
+        if self.format is None and net is not None and net.encoding is not None:
+            return snn.Fixed(**vars(net.encoding) | rules)
+        name = (self.format or default).lower()
+        if name in ("float32", "float64") and rules:
+            raise ValueError(f"--{min(rules)} is for fixed point; pass a --format such as Q16.16")
+        return snn.Float(name) if name in ("float32", "float64") else snn.Fixed(self.format or default, **rules)
+
+
+@dataclasses.dataclass
+class Show:
+    json: Json = False
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the result: .png, .pdf, .svg or .jpg.")] = None
+
+    def __post_init__(self) -> None:
+        if self.plot and self.plot.suffix.lower() not in _PICTURES:
+            raise ValueError(f"--plot is {self.plot}; expected a name that ends in {', '.join(_PICTURES)}")
+
+    def __call__(self, text: str, document: Any, draw: Callable[[], "Figure"] | None = None) -> None:
+        if self.plot and draw:
+            figure = draw()
+            with atomic_path(self.plot) as scratch:
+                figure.savefig(scratch, dpi=130)
+        print(to_json(document) if self.json else text)
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer each dataclass parameter as its fields, and pass the command the dataclass."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if dataclasses.is_dataclass(p.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def spread(**given: Any) -> None:
+        built = {name: group(**{key: given.pop(key) for key in fields[name]}) for name, group in groups.items()}
+        command(**built, **given)
+
+    flat = [p.replace(kind=p.KEYWORD_ONLY) for name in own for p in fields.get(name, {name: own[name]}).values()]
+    spread.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    spread.__annotations__ = {p.name: p.annotation for p in flat}
+    return spread
