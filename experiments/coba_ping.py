@@ -40,10 +40,10 @@ def main(
     out = out or Path("out/coba_ping") / (f"{model}_quick" if quick else model)
     settings = {"model": model, "quick": quick, "rate_ceiling": rate_ceiling}
     nets = {seed: protocol.network(model, seed) for seed in seeds}
-    training, validation = protocol.datasets(data)
 
     with checkpoints.claim(out):
         rows = earlier_rows(out, settings)
+        training, validation = protocol.datasets(data)
 
         def write_run(run: Fit) -> None:
             rows[run.seed] = run.rows

@@ -1,3 +1,4 @@
+from . import mnist_study as mnist_study
 from .audit import Audit as Audit
 from .audit import audit_convergence as audit_convergence
 from .checkpoints import read_checkpoint as read_checkpoint
@@ -5,14 +6,17 @@ from .dataset import Batch as Batch
 from .dataset import Dataset as Dataset
 from .epochs import evaluate as evaluate
 from .history_table import read_history as read_history
+from .layer import SpikingLayer as SpikingLayer
 from .loop import Fit as Fit
 from .loop import fit as fit
 from .loop import fit_seeds as fit_seeds
 from .objective import Objective as Objective
 from .objective import RatePenalty as RatePenalty
 from .objective import cross_entropy as cross_entropy
+from .stdp import STDP as STDP
 from .surrogates import Arctan as Arctan
 from .surrogates import FastSigmoid as FastSigmoid
 from .surrogates import Triangle as Triangle
 from .trainer import Trainer as Trainer
 from .trainer import TrainState as TrainState
+from .updates import ParallelUpdate as ParallelUpdate

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxsnn import checks
 from jaxsnn.engine.events import Events
+from jaxsnn.engine.poisson import Poisson
 from jaxsnn.pytree import Node
 
 Encoder = Callable[[np.ndarray, int], Any]
@@ -21,10 +22,15 @@ class Batch(Node):
     lengths: Any = None  # each sample's own number of steps
     shares: Any = None  # each sample's weight in the mean: equal by default, and 0 for padding
 
+    @property
+    def samples(self) -> int:
+        """How many samples come before the padding."""
+        return len(self.labels if self.shares is None else np.trim_zeros(np.asarray(self.shares), "b"))
+
     def __getitem__(self, samples: slice) -> "Batch":
         """A run of samples. Their shares stay those of the whole batch, so that the parts add up."""
         parts = (self.inputs, self.labels, self.lengths, self.shares)
-        return Batch(*jax.tree.map(lambda x: x[samples], parts, is_leaf=lambda x: isinstance(x, Node)))
+        return Batch(*jax.tree.map(lambda x: x[samples], parts, is_leaf=_is_whole))
 
 
 class Dataset:
@@ -54,13 +60,18 @@ class Dataset:
         All batches have `padded` samples (by default `size`), the spare ones being repeats with no share.
         """
         size = checks.whole_number("the batch size", size, low=1)
+        padded = size if padded is None else checks.whole_number("padded", padded, low=size)
         random = np.random.default_rng(0 if seed is None else seed)
         order = np.arange(len(self)) if seed is None else random.permutation(len(self))
         for first in range(0, len(self), size):
             real = order[first : first + size]
-            indices = np.resize(real, padded or size)
+            indices = np.resize(real, padded)
+            inputs = self.encode(indices, int(random.integers(2**31)))
+            for shape in input_shapes(inputs):
+                if shape[:-2] != indices.shape:
+                    raise ValueError(f"the encoder gave shape {shape}; expected [{len(indices)}, steps, channels]")
             yield Batch(
-                self.encode(indices, int(random.integers(2**31))),
+                inputs,
                 self.labels[indices],
                 None if self.lengths is None else self.lengths[indices],
                 (np.arange(len(indices)) < len(real)) / len(real),
@@ -74,6 +85,18 @@ class Dataset:
         if len(source.shape) != 3 or source.shape[0] != len(self):
             raise ValueError(f"{name} has shape {source.shape}; expected [{len(self)} samples, steps, channels]")
         return _event_picker(source[:]) if isinstance(source, Events) else lambda indices, seed: source[indices]
+
+
+def input_shapes(inputs: Any) -> list[tuple[Any, ...]]:
+    """[batch, steps, channels] of each input, with None for the steps of an endless one."""
+    return [
+        (*x.chance.shape[:-1], None, x.chance.shape[-1]) if isinstance(x, Poisson) else np.shape(x)
+        for x in jax.tree.leaves(inputs, _is_whole)
+    ]
+
+
+def _is_whole(source: Any) -> bool:
+    return isinstance(source, Events | Poisson)
 
 
 def _event_picker(events: Events) -> Encoder:

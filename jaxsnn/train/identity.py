@@ -34,7 +34,7 @@ def describe(trainer: Trainer, training: Dataset, validation: Dataset | None) ->
 
 def differences(saved: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
     def same(name: str) -> bool:
-        if name == "optimizer":  # devices round differently
+        if name == "optimizer" and name in saved:  # devices round differently
             return np.allclose(saved[name], settings[name], rtol=1e-3, atol=0, equal_nan=True)
         return saved.get(name) == settings.get(name)
 
@@ -61,13 +61,17 @@ def _responses(trainer: Trainer) -> list[float]:
     """An optimiser is a closure, so it is known by its steps on set gradients, early and late in its schedule."""
     state = trainer.init()
 
-    def respond(opt_state: Any, probe: tuple[Array, Array]) -> tuple[Any, Array]:
-        size, later = probe
-        gradients = jax.tree.map(lambda x: jnp.full_like(x, size), state.params)
-        params = jax.tree.map(jnp.ones_like, state.params)
+    def respond(opt_state: Any, probe: tuple[Array, Array, Array]) -> tuple[Any, Array]:
+        gradient, weight, later = probe
+        gradients = jax.tree.map(lambda x: jnp.full_like(x, gradient), state.params)
+        params = jax.tree.map(lambda x: jnp.full_like(x, weight), state.params)
         opt_state = jax.tree.map(lambda x: x + later if x.dtype == jnp.int32 else x, opt_state)
         updates, opt_state = trainer.optimizer.update(gradients, opt_state, params)
         return opt_state, sum(jnp.max(jnp.abs(x), initial=0) for x in jax.tree.leaves(updates))
 
-    probes = np.float32([1e-6, 1e-3, 1, 1e3, 1e-3, 1]), np.int32([0, 0, 100, 1000, 10_000, 100_000])
+    probes = (
+        np.array([1e-6, 1e-3, 1, 1e3, 1e-3, 1], np.float32),
+        np.array([1, 1, 1e4, 1, 1e4, 1], np.float32),  # large weights show a small weight decay
+        np.array([0, 0, 100, 1000, 10_000, 100_000], np.int32),
+    )
     return np.asarray(lax.scan(respond, state.opt_state, probes)[1]).tolist()

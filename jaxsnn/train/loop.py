@@ -20,9 +20,11 @@ from jaxsnn.files import PathLike, to_json
 from jaxsnn.pytree import evolve
 from jaxsnn.train import checkpoints, identity
 from jaxsnn.train.dataset import Dataset
-from jaxsnn.train.epochs import Epochs, evaluate
+from jaxsnn.train.epochs import Tick, evaluate, train_epoch
 from jaxsnn.train.history_table import WEIGHT_NORM
+from jaxsnn.train.selection import select
 from jaxsnn.train.trainer import Params, Trainer, TrainState
+from jaxsnn.train.updates import ParallelUpdate
 
 _NAMED_BY_SPLIT = ("accuracy", "loss", "penalty")
 
@@ -112,6 +114,8 @@ def fit_seeds(
     """
     if not nets:
         raise ValueError("nets is empty; expected a network for each seed")
+    for seed, net in nets.items():
+        select(net.params(), trainer.trainable, f"for the network of seed {seed}, trainable")
     if together is None:
         together = jax.default_backend() != "cpu" and isinstance(trainer.objective.arithmetic, Float)
     plan = _Plan(training, validation, epochs, batch_size, settings or {}, on_epoch, tile, progress)
@@ -136,52 +140,57 @@ class _Plan:
 
     def __post_init__(self) -> None:
         self.epochs = checks.whole_number("epochs", self.epochs, low=1)
-        self.batch_size = min(checks.whole_number("batch_size", self.batch_size, low=1), len(self.training))
-        self.tile = None if self.tile is None else checks.whole_number("tile", self.tile, low=1)
+        self.batch_size = checks.whole_number("batch_size", self.batch_size, low=1)
         self.folders: dict[int, tuple[PathLike, dict[str, Any]]] = {}
 
     def train(self, runs: Sequence[tuple[Trainer, int, PathLike | None]], together: bool = False) -> list[Fit]:
-        leads = jax.process_index() == 0
-        with ExitStack() as stack:
-            stack.enter_context(runs[0][0].objective.arithmetic.precision())
+        for trainer, _, _ in runs:
+            trainer.objective.check(trainer.net, self.training)
+            if self.validation is not None:
+                trainer.objective.check(trainer.net, self.validation)
+        self.batch_size = min(self.batch_size, len(self.training))
+        with runs[0][0].objective.arithmetic.precision(), ExitStack() as stack:
             fits = {seed: self._open(trainer, seed, folder, stack) for trainer, seed, folder in runs}
             work = sum(self.epochs - each.epoch for each in fits.values()) * len(self.training)
-            tick = stack.enter_context(progress_bar("Training", work, self.progress and leads))
+            tick = stack.enter_context(progress_bar("Training", work, self.progress and jax.process_index() == 0))
             while waiting := [each for each in fits.values() if each.epoch < self.epochs]:
                 # Seeds that were stopped at different epochs catch up with each other first.
-                start = min(each.epoch for each in waiting) if together else waiting[0].epoch
-                group = [each for each in waiting if each.epoch == start] if together else waiting[:1]
-                stop = min((each.epoch for each in waiting if together and each.epoch > start), default=self.epochs)
-                passes = Epochs([each.trainer for each in group], self.batch_size, self.tile)
-                for epoch in range(start + 1, stop + 1):
-                    seeds = [(each.seed, epoch) for each in group]
-                    ends = passes.run([each.state for each in group], self.training, seeds, tick)
-                    group = [self._finish_epoch(each, *end) for each, end in zip(group, ends, strict=True)]
-                    for each in group if leads and self.on_epoch else ():
-                        self.on_epoch(each)  # type: ignore[misc]
-                fits |= {each.seed: each for each in group}
+                waiting = waiting if together else waiting[:1]
+                start, stop, *_ = sorted({each.epoch for each in waiting} | {self.epochs})
+                group = [each for each in waiting if each.epoch == start]
+                fits |= {each.seed: each for each in self._advance(group, stop, tick)}
         return list(fits.values())
+
+    def _advance(self, group: list[Fit], stop: int, tick: Tick) -> list[Fit]:
+        """Train runs that are at the same epoch, together, up to epoch `stop`."""
+        update = ParallelUpdate([each.trainer for each in group], self.batch_size, self.tile)
+        for epoch in range(group[0].epoch + 1, stop + 1):
+            seeds = [(each.seed, epoch) for each in group]
+            ends = train_epoch(update, [each.state for each in group], self.training, seeds, tick)
+            group = [self._finish_epoch(each, *end) for each, end in zip(group, ends, strict=True)]
+        return group
 
     def _open(self, trainer: Trainer, seed: int, folder: PathLike | None, stack: ExitStack) -> Fit:
         """A new run, or the one in `folder`."""
         seed = checks.whole_number("seed", seed, high=2**32 - 1)
-        for data in (self.training, self.validation):
-            if data is not None:
-                trainer.objective.check(trainer.net, data)
-        state = trainer.init()
-        if folder is not None:
-            settings = json.loads(to_json(self.settings)) | {"seed": seed, "batch size": self.batch_size}
-            settings |= identity.describe(trainer, self.training, self.validation)
-            self.folders[seed] = folder, settings
-            stack.enter_context(checkpoints.claim(folder))
-            if saved := checkpoints.find_checkpoint(folder):
-                checkpoints.refuse_other(folder, identity.differences(saved.settings, settings))
-                if len(saved.history) > self.epochs:
-                    raise ValueError(
-                        f"{folder} holds {len(saved.history)} epochs; ask for as many or more, or use another folder"
-                    )
-                return Fit(trainer, seed, serialization.from_state_dict(state, saved.state), saved.best, saved.history)
-        return Fit(trainer, seed, state, state.params, [])
+        new = Fit(trainer, seed, state := trainer.init(), state.params, [])
+        if folder is None:
+            return new
+        settings = {"seed": seed, "batch size": self.batch_size}
+        settings |= identity.describe(trainer, self.training, self.validation)
+        if taken := sorted(settings.keys() & self.settings.keys()):
+            raise ValueError(f"settings has {taken[0]!r}, which fit records itself; use another name")
+        settings |= json.loads(to_json(self.settings))
+        self.folders[seed] = folder, settings
+        stack.enter_context(checkpoints.claim(folder))
+        if (saved := checkpoints.find_checkpoint(folder)) is None:
+            return new
+        checkpoints.refuse_other(folder, identity.differences(saved.settings, settings))
+        if len(saved.history) > self.epochs:
+            raise ValueError(f"{folder} holds {len(saved.history)} epochs; ask for that many or more")
+        if jax.tree.structure(saved.state) != jax.tree.structure(serialization.to_state_dict(state)):
+            checkpoints.refuse_other(folder, ["optimizer"])
+        return Fit(trainer, seed, serialization.from_state_dict(state, saved.state), saved.best, saved.history)
 
     def _finish_epoch(self, before: Fit, state: TrainState, metrics: Mapping[str, float]) -> Fit:
         run = replace(before, state=state)
@@ -200,4 +209,6 @@ class _Plan:
             folder, settings = self.folders[run.seed]
             saved = checkpoints.Checkpoint(settings, run.rows, serialization.to_state_dict(state), run.best_params)
             checkpoints.write_checkpoint(folder, saved)
+        if self.on_epoch is not None and jax.process_index() == 0:
+            self.on_epoch(run)
         return run

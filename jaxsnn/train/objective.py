@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 
@@ -17,7 +16,7 @@ from jaxsnn.engine.network import Network
 from jaxsnn.engine.recording import check_path
 from jaxsnn.engine.simulation import Run, simulate
 from jaxsnn.pytree import Node, static
-from jaxsnn.train.dataset import Batch, Dataset
+from jaxsnn.train.dataset import Batch, Dataset, input_shapes
 
 Metrics = dict[str, Any]
 
@@ -113,9 +112,8 @@ class Objective(Node):
                 "expected an integer class per sample, or a loss= for other targets"
             )
         if data.lengths is not None:
-            inputs = jax.tree.leaves(data.encode(np.zeros(1, int), 0), lambda x: isinstance(x, Node))
-            steps = [x.shape[-2] for x in inputs if hasattr(x, "shape")]
-            checks.whole_numbers("lengths", data.lengths, min(steps, default=self.steps or 0))
+            for shape in input_shapes(next(data.batches(1)).inputs):
+                checks.whole_numbers("lengths", data.lengths, shape[1] or self.steps or checks.INT32_MAX)
 
     def _population(self, net: Network) -> str:
         return self.readout if self.readout in net.populations else check_path(net, self.readout, "the readout")

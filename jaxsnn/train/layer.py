@@ -1,0 +1,43 @@
+"""A network as a layer of a flax model."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsnn.arithmetic.base import Arithmetic
+from jaxsnn.engine.network import Network
+from jaxsnn.engine.simulation import simulate
+from jaxsnn.train.selection import WEIGHTS, select
+
+
+class SpikingLayer(nn.Module):
+    """[batch, steps, channels] to the variable `output`: [batch, steps, neurons], or with `mean` [batch, neurons].
+
+    Its parameters are the `trainable` leaves of `net`, by path, and start at their values there. Spike
+    counts by population are sown as "counts" in the "intermediates" collection.
+    """
+
+    net: Network
+    output: str
+    arithmetic: str | Arithmetic = "float32"
+    trainable: str | tuple[str, ...] = WEIGHTS
+    mean: bool = False
+
+    @nn.compact
+    def __call__(self, inputs: Any, lengths: Any = None) -> Array:
+        initial = self.net.params()
+        params = {
+            path: self.param(path, lambda key, path=path: jnp.asarray(initial[path]))
+            for path in select(initial, self.trainable, "trainable")
+        }
+        wanted: dict[str, Any] = {"mean" if self.mean else "record": self.output}
+        run = simulate(self.net.with_params(params), inputs, self.arithmetic, lengths=lengths, **wanted)
+        self.sow("intermediates", "counts", run.counts)
+        values = jnp.asarray((run.means if self.mean else run.traces)[self.output]) * 1.0
+        if self.mean or lengths is None:
+            return values
+        return jnp.where(
+            jnp.indices(values.shape[:-1])[-1][..., None] < jnp.asarray(lengths)[..., None, None], values, 0
+        )
