@@ -77,6 +77,13 @@ def test_info(jaxsnn):
     assert "as words of Q4.4" in jaxsnn("info words.snn")
 
 
+def test_a_warning_is_one_line_on_stderr(capsys):
+    nir.write("torch.nir", nir.NIRGraph.from_list(nir.LIF(*np.array([[1e-3], [10], [0], [1]]))))
+    main(["info", "torch.nir", "--dt", "1e-4", "--json"])
+    out, err = capsys.readouterr()
+    assert json.loads(out)["neurons"] == 1 and err.startswith("warning: ") and err.count("\n") == 1
+
+
 def test_run_writes_the_output_spikes(jaxsnn):
     text = jaxsnn(f"run {NIR} --arithmetic float64 --out run.npz")
     np.testing.assert_array_equal(np.load("run.npz")["output"], spikes_in())

@@ -59,9 +59,9 @@ def test_a_leak_above_threshold_fires_unprompted(data_dir):
 
 
 def test_braille_networks_flat_and_nested(data_dir):
-    flat = snn.from_nir(data_dir / "nir/braille_noDelay_bias_zero.nir", DT)
+    flat = snn.from_nir(data_dir / "nir/braille_noDelay_bias_zero.nir", DT, "zero")
     with pytest.warns(UserWarning, match="'lif1.lif', which does not exist; using 'lif1.lif1'"):
-        nested = snn.from_nir(data_dir / "nir/braille_noDelay_bias_zero_subgraph.nir", DT)
+        nested = snn.from_nir(data_dir / "nir/braille_noDelay_bias_zero_subgraph.nir", DT, "zero")
     assert sorted(flat.sizes.values()) == [7, 12, 38]
     assert flat.projections["lif1.lif_to_lif1.lif"].delay == 1
     for a, b in zip(jax.tree.leaves(flat), jax.tree.leaves(nested), strict=True):
@@ -157,7 +157,7 @@ def test_only_the_link_that_closes_a_loop_is_delayed():
         "out": nir.Output(np.array([3])),
     }
     edges = [("a", "back"), ("back", "z"), ("in", "z"), ("z", "a"), ("a", "out")]
-    net, _, outputs = import_nir(nir.NIRGraph(nodes, edges), DT)
+    net, _, outputs = import_nir(nir.NIRGraph(nodes, edges), DT, "zero")
     assert {name: p.delay for name, p in net.projections.items()} == {"in_to_z": 0, "z_to_a": 0, "a_to_z": 1}
     assert outputs == ["a"]
 
@@ -188,13 +188,30 @@ def test_what_cannot_run_is_refused_by_name(graph, message):
         snn.from_nir(graph, DT)
 
 
+def test_a_reset_value_needs_the_reset_that_uses_it():
+    with pytest.raises(ValueError, match="reset_value"):
+        snn.LIF(1, reset="subtract", reset_value=0.5)
+
+
+def test_an_unstated_snntorch_reset_is_warned_of():
+    with pytest.warns(UserWarning, match="snntorch-subtract"):
+        snn.from_nir(chain(lif(4)), DT)
+
+
+@pytest.mark.filterwarnings("error")
+def test_our_own_files_keep_their_reset_and_threshold(tmp_path):
+    snn.to_nir(snn.Network({"x": snn.LIF(1, reset="subtract")}), DT, tmp_path / "x.nir", ignore_reset=True)
+    back = snn.from_nir(tmp_path / "x.nir", DT).populations["x"]
+    assert (back.reset, back.strict, back.threshold) == ("subtract", False, 1)
+
+
 def test_dt_is_required():
     with pytest.raises(ValueError, match="dt is None"):
         snn.from_nir(chain(lif(4)), None)
 
 
 def test_the_late_subtraction_of_snntorch():
-    """As snnTorch exports: scalars in float32, and an infinite τ and R for a decay of 1."""
+    """With parameters as exporters leave them: scalars in float32, and an infinite τ and R for a decay of 1."""
     weight = np.random.default_rng(4).uniform(-0.1, 0.5, (3, 4))
     for beta, tau in (0.75, 4 * DT), (1.0, np.inf):
         scalars = map(np.array, np.float32([tau, tau / DT, 0, 1]))

@@ -27,12 +27,13 @@ app = typer.Typer(
 
 def main(args: Sequence[str] | None = None) -> None:
     args = sys.argv[1:] if args is None else args
-    with one_line_errors(), warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+    with one_line_errors(), warnings.catch_warnings(record=True) as raised:
         try:
             status = app(list(args) or ["--help"], "jaxsnn", standalone_mode=False)
         except typer.TyperException as error:
             raise ValueError(f"{error.format_message().rstrip('.')}; see --help") from None
+    for message in dict.fromkeys(str(warning.message) for warning in raised):
+        print(f"warning: {message}", file=sys.stderr)
     if status:
         sys.exit(status)
 
@@ -78,7 +79,7 @@ def run(
     if out and not job.decision:
         raise ValueError(f"the network has no single output; pass --decision with one of {list(job.net.populations)}")
     arithmetic, output = numbers.arithmetic(job.net, "float32"), [job.decision] if job.decision else []
-    kept = {path: path for path in [*output, *(record or [])] if out}
+    kept = {path: snn.Record(path) for path in [*output, *(record or [])] if out}
     records = {**job.spikes("digest"), **kept}.values()
     done = snn.simulate(job.net, job.inputs, arithmetic, record=records, mean=output, progress=True)
     if out:
@@ -139,7 +140,7 @@ def bits(
     model: Model,
     data: Data,
     show: Show,
-    keep: Annotated[str, Option(metavar="LEVEL", help="What must survive: spikes, rates or decisions.")] = "decisions",
+    keep: Annotated[str, Option(metavar="LEVEL", help="What must survive: spikes, rates or decisions.")] = "spikes",
     correlation: Annotated[float, Option(help="The rate correlation that counts as kept.")] = 0.99,
     share: Annotated[float, Option(help="The share of the samples that must be kept.")] = 0.99,
     rounding: Rounding = None,

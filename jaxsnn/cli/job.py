@@ -69,7 +69,8 @@ class Job:
         figure = plot_trial({path.removesuffix(".spikes"): traces[path] for path in records}, 1, title)
         for axis in figure.axes:
             axis.yaxis.label.set_parse_math(False)
-            axis.yaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+            axis.locator_params("y", integer=True, min_n_ticks=1)
+            axis.lines[0].set(marker="|", markeredgewidth=1, markersize=np.clip(150 / max(axis.get_ylim()), 1, 8))
             if step is not None:
                 axis.axvline(step, color="black", linewidth=0.8)
         figure.axes[-1].set_xlabel("Step")

@@ -40,6 +40,7 @@ def read_input_file(
     """The first `samples` samples and `steps` steps of each input. Messages name the command's options."""
     if not shapes:
         raise ValueError("the network has no input; pass --steps instead of --input")
+    found: np.ndarray | dict[str, np.ndarray]
     if {".h5", ".hdf5"} & {suffix.lower() for suffix in path.suffixes[-2:]} and path.suffix not in (".npy", ".npz"):
         found, time_first = _binned(path, shapes, bin_ms, steps, samples), False
     else:

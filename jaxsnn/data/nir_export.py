@@ -1,6 +1,7 @@
 """Networks as NIR graphs, whose forward-Euler steps of dt are the network's own steps."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -30,7 +31,7 @@ def to_nir(
 
     Args:
         outputs: The populations that get an Output node. By default, the one that no other hears.
-        ignore_reset: Export a subtractive reset as NIR's reset to zero. Whoever reads the graph must put it back.
+        ignore_reset: Export a subtractive reset as NIR's reset to zero. Only `from_nir` puts it back by itself.
     """
     check_dt(dt)
     if not isinstance(net, Network) or net.encoding is not None:
@@ -42,14 +43,14 @@ def to_nir(
     sizes = net.sizes
     inputs = {each.name: each.channels for each in net.inputs} or {unused_name("input", sizes): 1}
     nodes: dict[str, Any] = {name: nir.Input(np.array([size])) for name, size in inputs.items()}
-    edges = []
+    edges: list[tuple[str, str]] = []
 
     def chain(source: str, target: str | None, links: dict[str, Any]) -> None:
         names = [source]
         for name, node in links.items():
             names.append(unused_name(name, [*nodes, *sizes]))
             nodes[names[-1]] = node
-        edges.extend(zip(names, [*names[1:], target], strict=True) if target else [names])
+        edges.extend(itertools.pairwise([*names, target] if target else names))
 
     for target, model in net.populations.items():
         try:
@@ -77,7 +78,7 @@ def to_nir(
     if bad := [name for name in nodes if "/" in name or "\0" in name or name == "."]:
         raise ValueError(f"{bad[0]!r} can't name a NIR node, since a NIR file keeps each node in a folder of its name")
 
-    graph = nir.NIRGraph(nodes, list(map(tuple, edges)), {"dt": dt}, type_check=False)
+    graph = nir.NIRGraph(nodes, edges, {"dt": dt}, type_check=False)
     if path is not None:
         with atomic_path(path) as scratch:
             nir.write(scratch, graph)
@@ -93,15 +94,17 @@ def _neuron(model: Any, dt: float, ignore_reset: bool) -> tuple[Any, np.ndarray]
         for field in dataclasses.fields(model)
         if "role" in field.metadata and (value := getattr(model, field.name)) is not None
     }
-    fields, kind = {}, "LI"
+    fields: dict[str, Any] = {}
+    kind = "LI"
     if model.output == "spikes":
         if np.any(p.get("refractory", 0) > 1):
             raise ValueError("NIR has no refractory period")
         if model.reset != "zero" and not ignore_reset:
-            raise ValueError(f"NIR has no {model.reset!r} reset; with ignore_reset=True it is left to the reader")
+            raise ValueError(f"NIR has no {model.reset!r} reset; ignore_reset=True writes it as a reset to zero")
         # NIR fires on v > threshold. Reaching a number is passing the one just below it.
         threshold = p["threshold"] if model.strict else np.nextafter(p["threshold"], -np.inf)
         fields, kind = {"v_threshold": threshold, "v_reset": p.get("reset_value", np.zeros(model.size))}, "LIF"
+        fields["metadata"] = {"jaxsnn": {"reset": model.reset, "strict": model.strict}}
 
     def time_constant(name: str) -> np.ndarray:
         checks.refuse_where(name, p[name], (p[name] < 0) | (p[name] >= 1), "from 0 to below 1, which has a finite τ")

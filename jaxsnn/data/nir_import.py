@@ -2,6 +2,7 @@
 
 import graphlib
 import math
+import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from scipy import sparse
 from jaxsnn import checks
 from jaxsnn.data.nir_graph import GraphNode, check_size, per_element, read_graph
 from jaxsnn.data.nir_layers import LAYERS, Layer, Matrix, Shape
-from jaxsnn.data.nir_neurons import NEURONS, discretize, neuron_shape
+from jaxsnn.data.nir_neurons import NEURONS, discretize, looks_like_snntorch, neuron_shape
 from jaxsnn.engine.network import Network
 from jaxsnn.engine.projections import Dense, Projection, Sparse
 from jaxsnn.models.lif import Leaky
@@ -50,7 +51,8 @@ def import_nir(graph: Any, dt: float, reset: str | None = None) -> Imported:
     layers = _layers(nodes)
     arriving = _fold(nodes, layers, dt)
 
-    outputs, populations, links = [], {}, {}
+    populations: dict[str, Neuron] = {}
+    outputs, links = [], {}
     for name, signal in arriving.items():
         node, shape = nodes[name], layers[name].shape
         if node.kind == "Output" and (source := _passed_on(signal)) and nodes[source].kind in NEURONS:
@@ -64,6 +66,12 @@ def import_nir(graph: Any, dt: float, reset: str | None = None) -> Imported:
             else:
                 populations[name], gain = discretize(node, shape, offset, dt, _reset_options(name, nodes, reset))
         links[name] = {key: sparse.diags_array(gain) @ matrix for key, matrix in signal.items()}
+    if reset is None and any(map(looks_like_snntorch, nodes.values())):
+        warnings.warn(
+            "this graph looks like snnTorch's, which doesn't record its reset, and was read with a reset to zero; "
+            "set reset to 'snntorch-subtract' (its default), 'snntorch-zero' or 'zero'",
+            stacklevel=3,
+        )
     inputs = {name: layer.shape for name, layer in layers.items() if nodes[name].kind == "Input"}
     return Imported(_connect(populations, links, inputs), inputs, outputs)
 
@@ -194,8 +202,8 @@ def _reset_options(name: str, nodes: dict[str, GraphNode], reset: str | None) ->
     if reset == "snntorch-zero":
         # All of snnTorch's neurons but Leaky also lose the next step's input. It names recurrent ones so.
         recurrent = name.endswith(".lif") and f"{name[:-4]}.w_rec" in nodes
-        return {"refractory": 2} if recurrent or nodes[name].kind == "CubaLIF" else {}
-    return {"reset": "subtract_late" if reset == "snntorch-subtract" else reset or "zero"}
+        return {"reset": "zero", "refractory": 2 if recurrent or nodes[name].kind == "CubaLIF" else None}
+    return {"reset": "subtract_late" if reset == "snntorch-subtract" else reset} if reset else {}
 
 
 def _connect(populations: dict[str, Neuron], links: dict[str, Signal], inputs: dict[str, Shape]) -> Network:

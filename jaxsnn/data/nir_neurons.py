@@ -28,6 +28,19 @@ def neuron_shape(node: GraphNode, arriving: tuple[int, ...] | None) -> tuple[int
     return (own or (1,)) if arriving is None or (math.prod(own) == math.prod(arriving) > 1) else arriving
 
 
+def recorded_options(node: GraphNode) -> dict[str, Any]:
+    """What `to_nir` noted in the node's metadata, since NIR has no field for it."""
+    noted = node.fields.get("metadata", {}).get("jaxsnn", {})
+    return {name: kind(noted[name]) for name, kind in (("reset", str), ("strict", bool)) if name in noted}
+
+
+def looks_like_snntorch(node: GraphNode) -> bool:
+    """Its exporter sets R = τ / 0.1 ms."""
+    tau = node.fields.get("tau", node.fields.get("tau_mem"))
+    unmarked = node.kind in ("LIF", "CubaLIF") and not recorded_options(node)
+    return unmarked and np.allclose(tau, np.asarray(node.fields["r"]) * 1e-4, rtol=1e-5, atol=0)
+
+
 def discretize(
     node: GraphNode, shape: tuple[int, ...], offset: np.ndarray, dt: float, options: dict[str, Any]
 ) -> tuple[Neuron, np.ndarray]:
@@ -47,7 +60,8 @@ def discretize(
             gain * dt, tau, np.ones_like(tau), where=~(np.isinf(gain) & np.isinf(tau))
         )
 
-    model, fields = NEURONS[node.kind], {}
+    model = NEURONS[node.kind]
+    fields: dict[str, np.ndarray] = {}
     if node.kind in ("I", "IF"):
         gain = read("r") * dt
         fields |= {"decay": np.ones(1), "bias": gain * offset}
@@ -62,9 +76,10 @@ def discretize(
         if offset.any():
             fields["current_bias"] = gain * offset
     if model.output == "spikes":
-        fields["threshold"] = read("v_threshold")
+        options = {"strict": True, **recorded_options(node), **options}
+        fields["threshold"] = read("v_threshold") if options["strict"] else np.nextafter(read("v_threshold"), np.inf)
         if options.get("reset", "zero") == "zero" and read("v_reset", 0.0).any():
             fields["reset_value"] = read("v_reset")
     shared = {name: value[0] if (value == value[0]).all() else value for name, value in fields.items()}
-    spiking = {"strict": True, **options} if model.output == "spikes" else {}
+    spiking = options if model.output == "spikes" else {}
     return model(math.prod(shape), **shared, **spiking), checks.reals("the input gain", gain)

@@ -24,6 +24,11 @@ class Spiking(Neuron):
     strict: bool = option(default=False)
     reset_gradient: bool = option(default=False)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reset_value is not None and self.reset != "zero":
+            raise ValueError(f"{type(self).__name__} has a reset_value, which reset={self.reset!r} would not use")
+
     def start(self, c: SimpleNamespace) -> Mapping[str, Any]:
         kept = {"v": 0.0, "owed": 0.0} if self.reset == "subtract_late" else {"v": 0.0}
         return {**kept, "countdown": Countdown()} if "refractory" in vars(c) else kept
