@@ -17,6 +17,7 @@ from jaxsnn.engine.encoding import arithmetic_for, encode
 from jaxsnn.engine.feeds import Inputs, check_inputs, widen
 from jaxsnn.engine.network import Network
 from jaxsnn.engine.recording import Record
+from jaxsnn.engine.segments import Segment
 from jaxsnn.engine.state import State
 from jaxsnn.pytree import Node, array_module, evolve, is_traced, on_host, static
 
@@ -173,7 +174,7 @@ def _run_on_host(
 ) -> tuple[lanes.Progress, dict[str, Any]]:
     with progress_bar("Simulating", steps, show) as tick:
 
-        def on_segment(segment: host.Segment) -> None:
+        def on_segment(segment: Segment) -> None:
             for path, trace in segment.recorded[0].items():
                 recorders[path].add(segment.start, np.asarray(trace)[: segment.steps], segment.columns.get(path))
             tick(segment.steps)

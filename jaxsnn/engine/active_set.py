@@ -1,0 +1,191 @@
+"""Step only the neurons that activity has reached, with exactly the result of stepping all.
+
+A neuron whose state is a fixed point of its step stays there until input arrives. So a segment may
+run on a part of the network: the restless neurons, those that have fired, and their targets. When a
+neuron fires for the first time its targets were missing, so the part grows and the segment is
+replayed. The part never shrinks: under `floor`, a negative value does not decay back to rest.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsnn.engine.advance import advance
+from jaxsnn.engine.lanes import Progress, Setup
+from jaxsnn.engine.program import Link, Program
+from jaxsnn.engine.segments import Runner, Segment
+from jaxsnn.engine.state import State
+from jaxsnn.engine.wiring import Edges
+from jaxsnn.pytree import evolve
+
+_SMALLEST_PART = 2048  # parts come in powers of two, since each size compiles anew
+_FEWEST_STEPS = 100
+_LONGEST_SEGMENT = 1024
+
+Members = dict[str, np.ndarray]  # by population: the rising indices of the neurons that are stepped
+
+
+class ActiveSet:
+    def __init__(self, setup: Setup, progress: Progress, steps: int) -> None:
+        self.setup, self.progress, self.steps = setup, progress, steps
+        self.program = setup.programs[0]
+        worthwhile = steps >= _FEWEST_STEPS and jax.default_backend() == "cpu" and setup.watch.lengths is None
+        names = [name for name in self.program.spiking if worthwhile and _may_sleep(name, setup)]
+        # The neurons whose edges are in the part. Restless ones, and those that inputs reach, will likely fire.
+        self.senders = {name: np.zeros(self.program.populations[name].size, bool) for name in names}
+        if names:
+            self.senders = self._reached()
+            for program, lane in zip(setup.programs, progress.lanes, strict=True):
+                restless = _restless(evolve(program, links={}), lane.state)
+                self.senders = {name: known | np.asarray(restless[name]) for name, known in self.senders.items()}
+
+    def run(self, chunk: int, on_segment: Callable[[Segment], None]) -> tuple[Progress, int]:
+        """Run until the end, or until a part no longer pays. Returns the progress and the steps done."""
+        done, stride, whole = 0, 4 * chunk, None
+        while done < self.steps and (members := self._members()):
+            whole = whole or jax.tree.map(np.array, self.progress)
+            part = _each_population(lambda name, x: x[..., members[name]], members, whole)
+            runner = Runner(self._part(members), part, chunk, _LONGEST_SEGMENT)
+            recorded = {path: path.rpartition(".")[0] for path, some in self.setup.watch.traces.items() if some is None}
+            columns = {path: members[name] for path, name in recorded.items() if name in members}
+            while done < self.steps:
+                after, segment = runner.attempt(done, min(done + stride, self.steps))
+                if self._found_senders(after, members):
+                    stride = max(4, stride // chunk // 2) * chunk
+                    break
+                runner.progress, done, stride = after, done + segment.steps, 2 * max(segment.steps, chunk)
+                on_segment(segment._replace(columns=columns))
+            whole = _each_population(functools.partial(_put_back, members), members, jax.device_get(runner.progress), whole)
+        return whole or self.progress, done
+
+    def _members(self) -> Members:
+        members = {}
+        for name, awake in self._reached().items():
+            for path, neurons in self.setup.watch.traces.items():
+                if neurons is not None and path.rpartition(".")[0] == name:
+                    awake[neurons] = True
+            capacity = _capacity(np.count_nonzero(awake), _SMALLEST_PART)
+            if 2 * capacity > len(awake):
+                return {}
+            # Sleeping neurons fill the spare places, so no place is a special case.
+            awake[np.flatnonzero(~awake[:capacity])[: capacity - np.count_nonzero(awake)]] = True
+            members[name] = np.flatnonzero(awake)
+        return members
+
+    def _reached(self) -> dict[str, np.ndarray]:
+        reached = {name: senders.copy() for name, senders in self.senders.items()}
+        for link in self.program.links.values():
+            if link.target in reached:
+                reached[link.target][link.wiring.post[self._live_edges(link)]] = True  # type: ignore[union-attr]
+        return reached
+
+    def _live_edges(self, link: Link) -> np.ndarray:
+        edges: Any = link.wiring
+        if link.source not in self.senders:
+            return np.arange(len(edges.post))
+        rows = _rows(np.flatnonzero(self.senders[link.source]), len(self.senders[link.source]), link)
+        counts = edges.offsets[rows + 1] - edges.offsets[rows]
+        return np.repeat(edges.offsets[rows] - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+
+    def _found_senders(self, part: Progress, members: Members) -> bool:
+        found = False
+        for lane in part.lanes:
+            for name, indices in members.items():
+                fired = indices[np.asarray(lane.counts[name]).reshape(-1, len(indices)).any(0)]
+                found |= not self.senders[name][fired].all()
+                self.senders[name][fired] = True
+        return found
+
+    def _part(self, members: Members) -> Setup:
+        def population(name: str, whole: Any) -> Any:
+            if name not in members:
+                return whole
+            return evolve(_take(whole, whole.size, members[name]), size=len(members[name]))
+
+        programs = tuple(
+            evolve(
+                program,
+                populations={name: population(name, whole) for name, whole in program.populations.items()},
+                links={name: self._link(link, members) for name, link in program.links.items()},
+            )
+            for program in self.setup.programs
+        )
+        traces = {
+            path: neurons if neurons is None or name not in members else np.searchsorted(members[name], neurons)
+            for path, neurons in self.setup.watch.traces.items()
+            for name in [path.rpartition(".")[0]]
+        }
+        return evolve(self.setup, programs=programs, watch=evolve(self.setup.watch, traces=traces))
+
+    def _link(self, link: Link, members: Members) -> Link:
+        if link.source not in members and link.target not in members:
+            return link
+        edges: Any = link.wiring
+        live = self._live_edges(link)
+        pre, post, sources, targets = edges.pre[live], edges.post[live], len(edges.offsets) - 1, edges.targets
+        if link.target in members:
+            post, targets = np.searchsorted(members[link.target], post), len(members[link.target])
+        if link.source in members:
+            rows = _rows(members[link.source], len(self.senders[link.source]), link)
+            pre, sources = np.searchsorted(rows, pre), len(rows)
+            # Spare edges come after the last source's, where no spike reaches them.
+            spare = (0, _capacity(len(live), 4 * sources) - len(live)) if len(edges.post) else (0, 0)
+            pre, post, live = np.pad(pre, spare, constant_values=sources), np.pad(post, spare), np.pad(live, spare)
+        wiring = Edges.of(pre.astype(np.int32), post.astype(np.int32), sources, targets, edges.fan_in, events=True)
+        return evolve(link, wiring=wiring, weights=_take(link.weights, len(edges.post), live))
+
+
+def _may_sleep(name: str, setup: Setup) -> bool:
+    """Large, sparsely connected, and with nothing but spikes wanted from all of its neurons."""
+    program, watch = setup.programs[0], setup.watch
+    links = [link for link in program.links.values() if name in (link.source, link.target)]
+    wanted = [*watch.means, *(path for path, neurons in watch.traces.items() if neurons is None)]
+    return (
+        program.populations[name].size >= 4 * _SMALLEST_PART
+        and all(isinstance(link.wiring, Edges) and link.wiring.events for link in links)
+        and all(path == f"{name}.spikes" for path in wanted if path.rpartition(".")[0] == name)
+    )
+
+
+@jax.jit
+def _restless(unconnected: Program, state: State) -> dict[str, Any]:
+    """The neurons that one step without input changes, and those with spikes on their way."""
+    after, traces = advance(unconnected, evolve(state, history={}), {}, 1, ())
+    restless = {}
+    for name in unconnected.spiking:
+        changed = jax.tree.map(jnp.not_equal, *((each.variables[name], each.tallies[name]) for each in (state, after)))
+        signs = jax.tree.leaves((changed, traces[name]["spikes"], state.history.get(name)))
+        restless[name] = functools.reduce(jnp.logical_or, [x.reshape(-1, x.shape[-1]).any(0) for x in signs])
+    return restless
+
+
+def _each_population(function: Callable[..., Any], members: Members, first: Progress, *rest: Progress) -> Progress:
+    """`first`, with `function(name, *arrays)` in place of each per-neuron array of the populations in `members`."""
+
+    def visit(path: Any, *arrays: Any) -> Any:
+        owner = next((key.key for key in path if isinstance(key, jax.tree_util.DictKey)), None)
+        summed = any(getattr(key, "name", None) == "sums" for key in path)
+        return function(owner, *arrays) if owner in members and not summed else arrays[0]
+
+    return jax.tree_util.tree_map_with_path(visit, first, *rest)
+
+
+def _put_back(members: Members, name: str, part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    whole[..., members[name]] = part
+    return whole
+
+
+def _rows(neurons: np.ndarray, size: int, link: Link) -> np.ndarray:
+    return (np.arange(len(link.delays))[:, None] * size + neurons).ravel()
+
+
+def _take(tree: Any, length: int, indices: np.ndarray) -> Any:
+    return jax.tree.map(lambda x: x[..., indices] if np.shape(x)[-1:] == (length,) else x, tree)
+
+
+def _capacity(count: int, least: int) -> int:
+    return 1 << (max(int(count), least) - 1).bit_length()

@@ -1,0 +1,88 @@
+"""The whole-brain model of the fruit fly (Shiu et al. 2024), in ms and in mV above rest."""
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxsnn.arithmetic.ops import Ops
+from jaxsnn.data.connectome import Connectome
+from jaxsnn.engine.network import Network
+from jaxsnn.engine.projections import Sparse
+from jaxsnn.neuron import Countdown, Neuron, Operand, Parameter, option, parameter
+from jaxsnn.pytree import array_module
+from jaxsnn.units import decay_per_step, steps_in
+
+DT_MS = 0.1
+DELAY_MS = 1.8
+REFRACTORY_MS = 2.2
+MV_PER_SYNAPSE = 0.275
+MV_PER_STIMULUS = 68.75
+
+
+class FlyNeuron(Neuron):
+    """du/dt = (g − u) / membrane_tau and dg/dt = −g / synapse_tau, integrated exactly.
+
+    It spikes where u > threshold, and u and g are then 0. Input to the ports "g" and "u" is added after
+    the threshold test, and is dropped from the step of a spike until `refractory` steps later.
+    """
+
+    ports: ClassVar[tuple[str, ...]] = ("g", "u")
+
+    membrane_tau: Parameter = parameter("coefficient", default=20.0, positive=True)
+    synapse_tau: Parameter = parameter("coefficient", default=5.0, positive=True)
+    threshold: Parameter = parameter("state", default=7.0)
+    refractory: Parameter = parameter("steps", default=22)
+    dt: float = option(default=DT_MS)
+
+    def operands(self) -> Mapping[str, Operand]:
+        decay = decay_per_step(self.membrane_tau, self.dt)
+        gap = self.dt / self.synapse_tau - self.dt / self.membrane_tau
+        xp = array_module(gap)
+        gap = xp.where(gap == 0, 1e-30, gap)  # equal time constants are the limit of unequal ones
+        return {
+            "decay": Operand("coefficient", decay),
+            "g_decay": Operand("coefficient", decay_per_step(self.synapse_tau, self.dt)),
+            "coupling": Operand("coefficient", decay * self.dt / self.membrane_tau * -xp.expm1(-gap) / gap),
+            "threshold": Operand("state", self.threshold),
+            "refractory": Operand("steps", self.refractory),
+        }
+
+    def start(self, c: SimpleNamespace) -> Mapping[str, Any]:
+        return {"u": 0.0, "g": 0.0, "countdown": Countdown()}
+
+    def step(self, ops: Ops, c: SimpleNamespace, state: SimpleNamespace, inputs: SimpleNamespace) -> Mapping[str, Any]:
+        free = state.countdown.free
+        u = ops.fit(c.decay * state.u + c.coupling * state.g)
+        spikes = ops.fires(u, c.threshold, strict=True, enabled=free)
+        listening = free & ~spikes.astype(bool)
+        return {
+            "u": ops.select(listening, u + inputs.u, 0.0),
+            "g": ops.select(listening, c.g_decay * state.g + inputs.g, 0.0),
+            "spikes": spikes,
+            "countdown": state.countdown.after(spikes, c.refractory),
+        }
+
+
+def fly_brain_network(graph: Connectome, stimulated: ArrayLike, silenced: ArrayLike = ()) -> Network:
+    """The population "brain". Input channel k drives the neuron with the id `stimulated[k]`.
+
+    Stimulated neurons have no refractory period. Silencing cuts a neuron's outgoing edges only, so it
+    still hears the others and may fire.
+    """
+    driven, size = graph.index(stimulated), len(graph.ids)
+    refractory = np.full(size, steps_in(REFRACTORY_MS, DT_MS))
+    refractory[driven] = 0
+    speaks = np.ones(size, bool)
+    speaks[graph.index(silenced)] = False
+    kept = slice(None) if speaks.all() else speaks[graph.pre]
+    delay = steps_in(DELAY_MS, DT_MS)
+    projections = {
+        "synapses": Sparse(
+            "brain", "brain", graph.pre[kept], graph.post[kept], graph.weights[kept], delay, scale=MV_PER_SYNAPSE
+        ),
+        "stimulus": Sparse("input", "brain", np.arange(len(driven)), driven, 1, port="u", scale=MV_PER_STIMULUS),
+    }
+    return Network({"brain": FlyNeuron(size, refractory=refractory)}, projections)

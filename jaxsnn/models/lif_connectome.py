@@ -1,0 +1,20 @@
+"""A connectome as a network of LIF neurons, for comparing arithmetics at scale."""
+
+import numpy as np
+
+from jaxsnn.data.connectome import Connectome
+from jaxsnn.engine.network import Network
+from jaxsnn.engine.projections import Sparse
+from jaxsnn.models.lif import LIF
+
+WEIGHT_PER_SYNAPSE = 0.002
+
+
+def connectome_network(graph: Connectome, seed: int = 0) -> Network:
+    """The population "brain", with a delay of one step. A random fifth of it has a bias that makes it fire."""
+    size, random = len(graph.ids), np.random.default_rng(seed)
+    bias = np.zeros(size)
+    driven = random.choice(size, round(0.2 * size), replace=False)
+    bias[driven] = random.uniform(0.105, 0.15, len(driven))
+    synapses = Sparse("brain", "brain", graph.pre, graph.post, graph.weights, delay=1, scale=WEIGHT_PER_SYNAPSE)
+    return Network({"brain": LIF(size, decay=0.9, threshold=1.0, bias=bias)}, {"synapses": synapses})
