@@ -43,3 +43,5 @@ from .quant.evaluation import Evaluation as Evaluation
 from .quant.evaluation import evaluate as evaluate
 from .quant.grids import stack_grid as stack_grid
 from .quant.sweeps import sweep as sweep
+from .quant.word_lengths import WordLengths as WordLengths
+from .quant.word_lengths import find_bits as find_bits

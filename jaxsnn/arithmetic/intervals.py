@@ -111,16 +111,17 @@ class Interval(Arithmetic):
             found = np.array([measure(one) for one in sets], np.float32) * np.float32(1 + _SLACK)
             return found.reshape(of.shape[: -wiring.weight_rank] + (1,) * wiring.weight_rank)
 
-        floats, present = REFERENCE.prepare(weights.floats, wiring, signal), weights.reals != 0
+        present = weights.reals != 0
         fan_in, peak = int(wiring.load(present)), {"bool": 1, "uint8": 255}.get(str(signal))
         if peak is None or fan_in > _PACKED_FAN_IN:
             decoded = self.fixed.decode(weights.words, "weight")
             load = each(wiring.load, np.maximum(np.abs(decoded), np.abs(weights.reals)))
-            return Unpacked(floats, decoded, present.astype(np.float32), load, np.float32(fan_in))
+            return Unpacked(weights.floats, decoded, present.astype(np.float32), load, np.float32(fan_in))
         base = 2.0 ** (2 * peak * fan_in).bit_length()
         errors = weights.words - weights.reals / self.fixed.weights.resolution + base * present
         dtype = np.dtype(np.float32 if peak * fan_in < 48 else np.float64)
         largest = each(lambda one: np.abs(one).max(initial=0), weights.reals)
+        floats = REFERENCE.prepare(weights.floats, wiring, signal)
         return Packed(floats, errors.astype(dtype), dtype.type(base), largest, np.float32(fan_in))
 
     def load(self, stored: Bounded, role: Role = "state") -> Bounded:
@@ -203,8 +204,9 @@ class Interval(Arithmetic):
         gap = self.add(a, self.negate(threshold))
         # Words are whole: the interval may reach almost to the first word on the other side.
         side = _single(gap.value) * self._words + gap.error + (-0.5 if strict else 0.5)
-        demand = gap.worst / _size(gap.value)
-        safe = (jnp.where(spikes, side, -side) + _NEARLY_HALF > gap.radius) & (demand < 2.0**FLOAT_BITS)
+        margin = _size(gap.value)
+        safe = (jnp.where(spikes, side, -side) + _NEARLY_HALF > gap.radius) & (gap.worst < margin * 2.0**FLOAT_BITS)
+        demand = gap.worst / margin
         _check(safe if enabled is None else safe | ~enabled, "threshold", notes)
         notes.note("demand", demand if enabled is None else jnp.where(enabled, demand, 0))
         return spikes

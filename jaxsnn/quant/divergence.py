@@ -15,6 +15,7 @@ from jaxsnn.engine import host, lanes
 from jaxsnn.engine.encoding import encode
 from jaxsnn.engine.feeds import Inputs
 from jaxsnn.engine.network import Network
+from jaxsnn.engine.segments import Segment
 from jaxsnn.quant.wording import plain
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ class Replay:
         neurons = np.arange(lowest, min(size, lowest + _RASTER_NEURONS))
         pieces = []
 
-        def keep(segment: host.Segment) -> None:
+        def keep(segment: Segment) -> None:
             rows = slice(max(0, first - segment.start), segment.steps)
             if rows.start < rows.stop:
                 pieces.append(jax.tree.map(lambda trace: np.array(trace)[rows].copy(), segment.recorded))

@@ -91,20 +91,6 @@ def stack_grid(net: Network, grid: GridSpec, arithmetic: str | Arithmetic = "flo
     return nets, evolve(nets, populations=_axes(nets.populations, 1), projections=projections)
 
 
-def setup_axes(setup: Any) -> Any:
-    """The `in_axes` of a `Setup` that was prepared from a stacked network, in a form that hashes."""
-    programs = tuple(
-        evolve(
-            program,
-            populations=_axes(program.populations, 1),
-            links={name: _projection_axes(link, link.wiring.weight_rank) for name, link in program.links.items()},
-        )
-        for program in setup.programs
-    )
-    leaves, structure = jax.tree.flatten(evolve(setup, programs=programs, feeds=None, watch=None), lambda x: x is None)
-    return tuple(leaves), structure
-
-
 def _axis(key: Any, values: Any) -> np.ndarray:
     array = checks.numeric(f"the grid's {key!r}", values)
     if array.ndim == 0 or array.size == 0:

@@ -46,6 +46,4 @@ def _accumulated_error(population: Encoded, arithmetic: Arithmetic, shape: tuple
     """2⁻ⁿ (1 + threshold / 2) / (1 − decay) for each neuron; NaN for a model or an arithmetic without those."""
     resolution = arithmetic.state.resolution if isinstance(arithmetic, Fixed) else np.nan
     decay, threshold = (np.abs(population.operands.get(name, np.nan)) for name in ("decay", "threshold"))
-    error = resolution * (1 + threshold / 2) / np.maximum(1 - decay, 0)
-    # A sweep's configurations come before the samples of a batch.
-    return np.broadcast_to(error[:, None] if error.ndim == 2 and len(shape) == 3 else error, shape)
+    return np.broadcast_to(resolution * (1 + threshold / 2) / np.maximum(1 - decay, 0), shape)

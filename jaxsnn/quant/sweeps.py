@@ -22,7 +22,7 @@ from jaxsnn.quant.agreement import Columns, decision_path, measure
 from jaxsnn.quant.batches import require_host
 from jaxsnn.quant.certificate import CERTIFICATE_COLUMNS, measure_certificate
 from jaxsnn.quant.comparison import lanes_for
-from jaxsnn.quant.grids import Grid, GridSpec, setup_axes
+from jaxsnn.quant.grids import Grid, GridSpec
 from jaxsnn.quant.margins import measure_margins
 from jaxsnn.quant.sweep_folder import SweepFolder, digest
 
@@ -98,8 +98,7 @@ def sweep(
                 def run(*arithmetics: Arithmetic) -> tuple[lanes.Setup, lanes.Progress]:
                     nets = [encode(stacked, each) for each in arithmetics]
                     setup, start = lanes.prepare(nets, inputs, watch, stack=tile)
-                    axes = setup_axes(setup)
-                    return setup, host.drive(setup, start, inputs.steps, chunk, axes, lambda s: tick(share * s.steps))
+                    return setup, host.drive(setup, start, inputs.steps, chunk, lambda s: tick(share * s.steps))
 
                 # The certificate goes first, since it may refuse the network.
                 proof = measure_certificate(*run(interval), inputs.steps) if interval else {}

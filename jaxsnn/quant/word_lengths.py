@@ -1,0 +1,182 @@
+"""The narrowest Qm.n that keeps a network's spikes, rates or decisions, found by running each width."""
+
+import math
+import numbers
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from jaxsnn import checks
+from jaxsnn.arithmetic.fixed import Fixed
+from jaxsnn.arithmetic.watchers import Ranges
+from jaxsnn.console import progress_bar
+from jaxsnn.engine.feeds import check_inputs
+from jaxsnn.engine.lanes import Progress, Setup
+from jaxsnn.engine.network import Network
+from jaxsnn.quant.accumulators import accumulator_bits
+from jaxsnn.quant.agreement import decision_path, measure
+from jaxsnn.quant.batches import require_host, run_batch
+from jaxsnn.quant.comparison import compare
+from jaxsnn.quant.margins import require_spikes
+from jaxsnn.quant.wording import listing, plain
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LEVELS = ("spikes", "rates", "decisions")
+_WORD = 32
+_IN_A_ROW = 3  # the search ends when this many widths in a row pass
+
+
+@dataclass(frozen=True)
+class WordLengths:
+    """What a search found. In `table`, a row per format has the share of samples that keep each level."""
+
+    keep: str
+    format: Fixed | None  # the narrowest that passed
+    accumulator_bits: int | None  # for that format
+    narrowest: dict[str, str | None]  # for each level, among the formats that were run
+    required: dict[str, float]  # the share of samples that each level needs
+    correlation: float
+    state_range: tuple[float, float]  # in the float64 run
+    table: pd.DataFrame
+
+    def plot(self) -> "Figure":
+        """Agreement against word length."""
+        from jaxsnn.plots.word_lengths import plot_word_lengths
+
+        return plot_word_lengths(self)
+
+    def as_dict(self) -> dict[str, Any]:
+        found = {name: value for name, value in vars(self).items() if name != "table"}
+        rows = [plain(row) for row in self.table.to_dict("records")]
+        return found | {"format": self.narrowest[self.keep], "state_range": list(self.state_range), "table": rows}
+
+    def __str__(self) -> str:
+        lines: dict[str, Any] = {"state range": "{:.4g} to {:.4g}".format(*self.state_range)}
+        if self.format is not None:
+            wider = self.table[self.table["fraction_bits"] > self.format.state.fraction_bits]
+            lines["accumulator"] = f"{self.accumulator_bits} bits"
+            lines["wider, yet failing"] = ", ".join(wider["format"][~wider["passed"]]) or None
+        lines |= {
+            f"for {level}": name or "none of these" for level, name in self.narrowest.items() if level != self.keep
+        }
+        answer = "none of these" if self.format is None else f"{self.format}, {self.format.state.bits} bits"
+        table = self.table.drop(columns=["integer_bits", "fraction_bits"]).to_string(index=False, float_format="%.4f")
+        return f"{table}\n\n" + listing(f"The narrowest format that keeps the {self.keep}: {answer}", lines)
+
+
+def find_bits(
+    net: Network,
+    inputs: Any = None,
+    keep: str = "spikes",
+    *,
+    correlation: float = 0.99,
+    share: float = 0.99,
+    decision: str | None = None,
+    rounding: str = "floor",
+    overflow: str = "saturate",
+    fraction_bits: Iterable[int] | None = None,
+    steps: int | None = None,
+    lengths: Any = None,
+    progress: bool = False,
+) -> WordLengths:
+    """Find the narrowest Qm.n that keeps the "spikes", "rates" or "decisions" of float64 on these inputs.
+
+    Agreement is not monotonic in n, so every n is run from 0 up, until three in a row pass. The
+    integer bits are the fewest that hold the parameters, the inputs and the float64 run's states.
+
+    Args:
+        keep: Spikes must be identical in every sample. Rates and decisions must hold in a `share` of them.
+        correlation: What a sample's rate correlation must exceed.
+        fraction_bits: Run exactly these values of n instead.
+
+    The other arguments are those of `compare` and `Fixed`.
+    """
+    require_host("find_bits", net, inputs)
+    checks.one_of("keep", keep, LEVELS)
+    Fixed("Q1.0", rounding, overflow)
+    if not (isinstance(correlation, numbers.Real) and -1 <= float(correlation) < 1):
+        raise ValueError(f"correlation is {correlation!r}; expected a number from −1 to below 1")
+    if not (isinstance(share, numbers.Real) and 0 < float(share) <= 1):
+        raise ValueError(f"share is {share!r}; expected a fraction above 0 and up to 1")
+    widths = _check_widths(range(_WORD) if fraction_bits is None else fraction_bits)
+    path = decision_path(net, decision)
+    if keep != "decisions":
+        require_spikes(net, f"keep={keep!r}")
+    elif path is None:
+        raise ValueError("keep='decisions' needs decision=, since the network has no single output population")
+    required = {"spikes": 1.0, "rates": share} | ({} if path is None else {"decisions": share})
+    inputs = check_inputs(net, inputs, steps)
+    seen = run_batch(net, inputs, [Ranges()], _measure_ranges, mean=path, lengths=lengths)
+    low, high = float(np.min(seen["lowest"])), float(np.max(seen["highest"]))
+    if not -(2**31) <= low <= high < 2**31:
+        raise ValueError(f"the float64 run's states go from {low:.4g} to {high:.4g}, which no 32-bit format holds")
+
+    def run(m: int, n: int) -> dict[str, Any]:
+        report = compare(net, inputs, Fixed(f"Q{m}.{n}", rounding, overflow), decision=path, lengths=lengths)
+        kept = {"spikes": report.spikes_identical, "rates": np.greater(report.rate_correlation, correlation)}
+        if path is not None:
+            # A readout that rounding has silenced picks neuron 0, which may be right only by luck.
+            kept["decisions"] = report.same_decision & (np.logical_not(report.decision_tied) | seen["decision_tied"])
+        shares = {level: np.mean(flags) for level, flags in kept.items()}
+        return {
+            **{"format": f"Q{m}.{n}", "integer_bits": m, "fraction_bits": n, "bits": m + n, **shares},
+            "least_correlation": np.min(report.rate_correlation),
+            "overflows": np.sum(report.overflows),
+            "passed": shares[keep] >= required[keep],
+        }
+
+    rows: list[dict[str, Any]] = []
+    misfit = f"the states go from {low:.4g} to {high:.4g}"
+    with progress_bar("Trying formats", len(widths), progress) as tick:
+        for n in widths:
+            tried = []
+            for m in range(_integer_bits(low, high, n), _WORD + 1 - n):
+                try:
+                    tried.append(run(m, n))
+                except ValueError as error:  # a parameter, a constant or an input needs another integer bit
+                    misfit = str(error)
+                    continue
+                # The fixed-point run may go a little further than float64 did: it gets one more bit, once.
+                if tried[-1]["passed"] or not tried[-1]["overflows"] or len(tried) == 2:
+                    break
+            rows += tried[-1:]
+            tick(1)
+            if fraction_bits is None and sum(row["passed"] for row in rows[-_IN_A_ROW:]) == _IN_A_ROW:
+                tick(len(widths))
+                break
+    if not rows:
+        raise ValueError(f"no format of {_WORD} bits with {widths[0]} or more fraction bits can run this: {misfit}")
+    table = pd.DataFrame(rows)
+    by_width = table.sort_values("bits", kind="stable")
+    narrowest = {
+        level: next(iter(by_width["format"][by_width[level] >= need]), None) for level, need in required.items()
+    }
+    best = None if (name := narrowest[keep]) is None else Fixed(name, rounding, overflow)
+    accumulator = None if best is None else accumulator_bits(net, inputs, best)
+    return WordLengths(keep, best, accumulator, narrowest, required, correlation, (low, high), table)
+
+
+def _check_widths(fraction_bits: Any) -> list[int]:
+    listed = list(fraction_bits) if isinstance(fraction_bits, Iterable) else [fraction_bits]
+    if not listed:
+        raise ValueError("fraction_bits is empty; expected some widths, such as range(4, 17)")
+    return sorted({checks.whole_number("each of fraction_bits", n, high=_WORD - 1) for n in listed})
+
+
+def _measure_ranges(setup: Setup, end: Progress, steps: Any) -> dict[str, Any]:
+    tallies = end.lanes[0].state.tallies.values()
+    return measure(end, next(iter(setup.watch.means), None), steps) | {
+        name: np.asarray(pick([pick(own[name], -1) for own in tallies], 0))
+        for name, pick in (("lowest", np.min), ("highest", np.max))
+    }
+
+
+def _integer_bits(low: float, high: float, fraction_bits: int) -> int:
+    """The least m whose words of Qm.n reach from `low` to `high`."""
+    words = max(math.floor(high * 2**fraction_bits), ~math.floor(low * 2**fraction_bits))
+    return max(1, words.bit_length() + 1 - fraction_bits)
