@@ -13,7 +13,7 @@ from jaxsnn.arithmetic.base import Arithmetic, Notes, Real, Role, Tally, Wiring
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.floats import Float
 from jaxsnn.arithmetic.names import resolve_fixed
-from jaxsnn.arithmetic.surrogates import Surrogate, with_surrogate
+from jaxsnn.arithmetic.surrogates import FastSigmoid, Surrogate, with_surrogate
 from jaxsnn.pytree import Node, is_traced
 
 
@@ -35,7 +35,7 @@ class Aware(Arithmetic):
     fixed: Fixed
     floats: Float
 
-    def __init__(self, fixed: str | Fixed, surrogate: Surrogate | None = Float().surrogate) -> None:
+    def __init__(self, fixed: str | Fixed, surrogate: Surrogate | None = FastSigmoid()) -> None:  # noqa: B008
         vars(self).update(fixed=resolve_fixed(fixed), floats=Float("float32", surrogate))
 
     def __str__(self) -> str:

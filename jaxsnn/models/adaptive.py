@@ -14,8 +14,8 @@ class AdaptiveLIF(LIF):
 
         u = decay v + bias + input − w;  spike and reset as `LIF`;  w = adaptation_decay w + coupling v + jump spike
 
-    w sees this step's v, as in the symplectic Euler form of Baronig et al. (2024). So with both decays
-    in [0, 1), the neuron is stable for any coupling from 0 to 1. w goes on while the neuron is refractory.
+    w sees this step's v, as in the symplectic Euler form of Baronig et al. (2024). So it is stable
+    whenever both decays and the coupling are in [0, 1). w goes on while the neuron is refractory.
     """
 
     adaptation_decay: Parameter = parameter("coefficient", default=0.95)

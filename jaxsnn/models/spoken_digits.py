@@ -12,7 +12,7 @@ from jaxsnn.models.lif import LIF, Leaky
 from jaxsnn.neuron import Neuron
 
 NETWORKS = ("plain", "adaptive")
-ADAPTIVE_BOUNDS = {"decay": (0.0, 0.99), "adaptation_decay": (0.0, 0.99), "coupling": (0.0, 1.0), "jump": (0.0, 2.0)}
+ADAPTIVE_BOUNDS = {"decay": (0.0, 0.99), "adaptation_decay": (0.0, 0.99), "coupling": (0.0, 0.9), "jump": (0.0, 2.0)}
 """The trainable parameters of the adaptive neurons, and the ranges in which they are stable."""
 
 
@@ -29,7 +29,8 @@ def spoken_digits_network(
     sizes = {"input": channels, **layers, "out": classes}
 
     def dense(source: str, target: str, delay: int = 0) -> Dense:
-        return Dense(source, target, random.normal(0, sizes[source] ** -0.5, (sizes[source], sizes[target])), delay)
+        weights = random.normal(0, sizes[source] ** -0.5, (sizes[source], sizes[target]))
+        return Dense(source, target, weights, delay, route="matrix" if delay or target == "out" else "events")
 
     def adaptive(size: int) -> AdaptiveLIF:
         ranges = {"decay": (0.4, 0.9), "adaptation_decay": (0.8, 0.98), "coupling": (0, 0.3), "jump": (0, 0.5)}

@@ -1,0 +1,128 @@
+"""Is the rhythmic network more fragile in fixed point? Trained COBA and PING at several word lengths."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import typer
+
+import jaxsnn as snn
+from jaxsnn import experiment
+from jaxsnn.arithmetic.names import resolve_fixed
+from jaxsnn.files import atomic_path
+from jaxsnn.models.coba_ping import DT_MS, LOGITS
+from jaxsnn.plots.trained import plot_by_format
+from jaxsnn.spectra import gamma_peak
+from jaxsnn.train import Dataset, mnist_study
+
+MODELS = ("coba", "ping")
+# Twelve integer bits leave room for the readout, which COBA drives far past its threshold.
+FORMATS = [f"Q12.{bits}" for bits in (20, 16, 14, 12, 10, 8)]
+LEVELS = {"spikes_identical": "spikes", "rates_agree": "rates", "same_decision": "decisions"}
+PANELS = {
+    "accuracy_fixed": "Accuracy (%)",
+    "same_decision": "Same decision as float64 (%)",
+    "rates_agree": "Rate correlation above 0.99 (%)",
+    "spikes_identical": "Identical spikes (%)",
+    "e_rate_hz_fixed": "E rate (Hz)",
+    "peak_hz_fixed": "Peak of the E spectrum (Hz)",
+}
+CLEAR_POINTS = 1.0
+
+
+def main(
+    trained: Annotated[Path, typer.Option(help="Holds coba/seed-N and ping/seed-N.")] = Path("results/coba_ping"),
+    seeds: Annotated[list[int] | None, typer.Option(help="Default: all that are trained.")] = None,
+    formats: Annotated[list[str] | None, typer.Option(help=f"Default: {' '.join(FORMATS)}.")] = None,
+    images: Annotated[int, typer.Option(min=1, help="Validation presentations to classify.")] = 700,
+    trials: Annotated[int, typer.Option(min=1, help="How many of them give the spectrum.")] = 32,
+    rounding: Annotated[str, typer.Option(help="floor, nearest, even or zero.")] = "floor",
+    out: experiment.Out = Path("out/ping_fixed_point"),
+    data: experiment.Data = None,
+    quick: experiment.Quick = False,
+) -> None:
+    """Run the networks that coba_ping.py trained in float64 and in fixed point.
+
+    --quick runs small untrained networks on random pixels, so it needs no files.
+    """
+    names = formats or (FORMATS[1:2] if quick else FORMATS)
+    fixed = [snn.Fixed(resolve_fixed(name).state, rounding) for name in names]
+    source = "stand-in: untrained networks, random pixels" if quick else "trained networks, MNIST validation images"
+    subjects = stand_ins() if quick else load_all(trained, seeds, data)
+    for net, _ in subjects.values():
+        for fmt in fixed:
+            snn.quantize(net, fmt)  # a format that is too narrow is refused before anything runs
+
+    rows = []
+    for (model, seed), (net, validation) in subjects.items():
+        inputs, labels = validation.inputs[:images], validation.labels[:images]
+        reference = peak(net, inputs[:trials], "float64")
+        for fmt in fixed:
+            print(f"{model}, seed {seed}, {fmt}", flush=True)
+            found = snn.evaluate(net, inputs, labels, fmt, decision=LOGITS, progress=True)
+            report, steps = found.report, inputs.shape[-2]
+            first_ms = np.where(report.spikes_identical, steps, report.first_divergence) * DT_MS
+            rows.append(
+                {"data": source, "model": model, "seed": seed, "format": str(fmt), **found.row()}
+                | {
+                    "median_identical_ms": np.median(first_ms),
+                    "e_rate_hz_float64": report.reference_counts["e"].mean() * 1000 / (steps * DT_MS),
+                    "e_rate_hz_fixed": report.counts["e"].mean() * 1000 / (steps * DT_MS),
+                    "peak_hz_float64": reference,
+                    "peak_hz_fixed": peak(net, inputs[:trials], fmt),
+                }
+            )
+            experiment.write_table(out / "results.csv", pd.DataFrame(rows))
+
+    results = pd.DataFrame(rows)
+    with atomic_path(out / "formats.png") as scratch:
+        figure = plot_by_format(results, "model", PANELS, f"COBA and PING in fixed point ({source})")
+        figure.savefig(scratch, dpi=60 if quick else 130)
+    means = results.groupby(["model", "format"], sort=False)[["accuracy_float64", *PANELS, "overflows"]].mean()
+    verdicts = {level: more_fragile(means[column]) for column, level in LEVELS.items()}
+    settings = {"networks": list(subjects), "images": len(labels), "trials": min(trials, len(labels)), "quick": quick}
+    summary = {"data": source, "more_fragile": verdicts, "means": means.reset_index().to_dict("records")}
+    experiment.write_summary(out, settings, summary)
+    print(f"{source}\n{means.round(2).to_string()}")
+    for level, verdict in verdicts.items():
+        agreement = ", ".join(f"{model.upper()} {verdict[model]:.1f}%" for model in MODELS)
+        print(f"More fragile in its {level}: {verdict['answer']} (mean agreement over the formats: {agreement})")
+    print(f"The table and figure are in {out}")
+
+
+def load_all(
+    trained: Path, seeds: list[int] | None, data: Path | None
+) -> dict[tuple[str, int], tuple[snn.Network, Dataset]]:
+    folders = {}
+    for model in MODELS:
+        saved = (trained / model).glob(f"seed-*/{mnist_study.NETWORK_FILE}")
+        present = {int(path.parent.name.removeprefix("seed-")): path.parent for path in saved}
+        if not present or not set(seeds or ()) <= present.keys():
+            raise FileNotFoundError(
+                f"{trained / model} has trained networks for the seeds {sorted(present)}; expected "
+                f"{seeds or 'one or more'}. Run experiments/coba_ping.py --model {model} --out {trained / model}"
+            )
+        folders |= {(model, seed): present[seed] for seed in seeds or sorted(present)}
+    return {key: mnist_study.load_trained(folder, data) for key, folder in folders.items()}
+
+
+def stand_ins() -> dict[tuple[str, int], tuple[snn.Network, Dataset]]:
+    protocol, random = mnist_study.QUICK, np.random.default_rng(0)
+    pixels = Dataset(protocol.encode(random.integers(256, size=(8, 784)), 0), random.integers(10, size=8))
+    return {(model, 0): (protocol.network(model, 0), pixels) for model in MODELS}
+
+
+def peak(net: snn.Network, inputs: snn.Events, arithmetic: str | snn.Fixed) -> float:
+    run = snn.simulate(net, inputs, arithmetic, record=snn.Record("e.spikes", form="events"))
+    return gamma_peak(run.traces["e.spikes"], DT_MS)
+
+
+def more_fragile(agreement: pd.Series) -> dict[str, Any]:
+    """The model that agrees less with float64, on average over the formats, if by `CLEAR_POINTS` or more."""
+    means = agreement.groupby("model").mean()
+    return {"answer": means.idxmin().upper() if means.max() - means.min() >= CLEAR_POINTS else "neither", **means}
+
+
+if __name__ == "__main__":
+    experiment.run(main)
