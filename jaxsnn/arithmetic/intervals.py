@@ -62,6 +62,8 @@ class Packed(Node):
 
 
 class Unpacked(Node):
+    """The weights as fixed point has them, for real values, negative counts and vast fan-ins."""
+
     floats: Any
     decoded: Any
     present: Any
@@ -94,12 +96,12 @@ class Interval(Arithmetic):
         decoded = self.fixed.decode(self.fixed.encode(value, role, name), role)
         value = np.asarray(value, np.float64)
         error = (decoded - value) * self._words
-        bounds = error, _SLACK * np.abs(error), 0.5 * (value != np.rint(value))
-        return Bounded(value, *(np.asarray(bound, np.float32) for bound in bounds))
+        error, worst = np.asarray(error, np.float32), np.asarray(0.5 * (value != np.rint(value)), np.float32)
+        return Bounded(value, error, np.asarray(np.abs(error) * np.float32(_SLACK)), worst)
 
     def encode_weights(self, weights: Any, scale: Any, name: str) -> Weights:
-        reals = weights if scale is None else weights * scale
-        return Weights(REFERENCE.encode_weights(weights, scale, name), reals, self.fixed.encode(reals, "weight", name))
+        floats, words = (each.encode_weights(weights, scale, name) for each in (REFERENCE, self.fixed))
+        return Weights(floats, weights if scale is None else weights * scale, words)
 
     def holds(self, count: int) -> bool:
         return self.fixed.holds(count)
@@ -133,8 +135,12 @@ class Interval(Arithmetic):
     def transmit(self, weights: Packed | Unpacked, wiring: Any, signal: Any) -> Bounded:
         if isinstance(weights, Packed):
             return self._transmit_spikes(weights, wiring, signal)
-        none = jnp.zeros((*signal.shape[:-1], 1), jnp.float32) if not isinstance(signal, Real) else None
-        x = signal.stored if none is None else Bounded(signal.astype(jnp.float64), none, none, none)
+        if isinstance(signal, Real):
+            return self._transmit_values(weights, wiring, signal.stored)
+        none = jnp.zeros((*signal.shape[:-1], 1), jnp.float32)
+        return self._transmit_values(weights, wiring, Bounded(signal.astype(jnp.float64), none, none, none))
+
+    def _transmit_values(self, weights: Unpacked, wiring: Any, x: Bounded) -> Bounded:
         value = REFERENCE.transmit(weights.floats, wiring, x.value)
         centre = x.value + x.error.astype(jnp.float64) / self._words
         error = _single((wiring.product(centre, weights.decoded) - value) * self._words)
@@ -189,7 +195,7 @@ class Interval(Arithmetic):
         both = a.worst * b.worst
         worst = abs(x) * b.worst + abs(y) * a.worst + both * 2.0**-FLOAT_BITS + _unless(whole, 1 + _ALLOWANCE)
         exact = self._widened(a.value * b.value, error, radius, worst, abs(x * y), both / _ALLOWANCE)
-        return self._rounded(exact, False if a.finer or b.finer else whole)
+        return self._rounded(exact, (a.worst == 0) & (not b.finer) | (b.worst == 0) & (not a.finer))
 
     def fit(self, a: Bounded, notes: Notes) -> Bounded:
         a = self._rounded(a) if a.finer else a
@@ -212,8 +218,8 @@ class Interval(Arithmetic):
         return spikes
 
     def select(self, condition: Array, a: Bounded, b: Bounded, gradient: bool) -> Bounded:
-        parts = (jnp.where(condition, vars(a)[key], vars(b)[key]) for key in ("value", "error", "radius", "worst"))
-        return Bounded(*parts, demand=_largest(a.demand, b.demand), finer=a.finer or b.finer)
+        parts = {key: jnp.where(condition, vars(a)[key], vars(b)[key]) for key in ("value", "error", "radius", "worst")}
+        return Bounded(**parts, demand=_largest(a.demand, b.demand), finer=a.finer or b.finer)
 
     def phi(self, a: Any, notes: Notes) -> Any:
         raise ValueError(

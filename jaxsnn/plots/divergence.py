@@ -22,7 +22,7 @@ def plot_divergence(at: Divergence, window: Window) -> Figure:
     error.plot(window.steps[agreeing], (window.voltages[1] - window.voltages[0])[agreeing], ".-", color="C3")
     error.set_ylabel("Difference")
     raster.plot(at.step, at.neuron, "o", ms=14, mfc="none", color="C3")
-    raster.set(xlabel="Step", ylabel="Neuron", ylim=(window.neurons[0] - 1, window.neurons[-1] + 1))
+    raster.set(xlabel="Step", ylabel="Neuron", ylim=(window.neurons[0] - 0.9, window.neurons[-1] + 0.9))
     for ticks in raster.xaxis, raster.yaxis:
         ticks.set_major_locator(MaxNLocator(integer=True))
     for axis in voltage, error, raster:
