@@ -94,7 +94,7 @@ def main(
 def load_all(
     trained: Path, seeds: list[int] | None, data: Path | None
 ) -> dict[tuple[str, int], tuple[snn.Network, Dataset]]:
-    folders = {}
+    folders: dict[tuple[str, int], Path] = {}
     for model in MODELS:
         saved = (trained / model).glob(f"seed-*/{mnist_study.NETWORK_FILE}")
         present = {int(path.parent.name.removeprefix("seed-")): path.parent for path in saved}

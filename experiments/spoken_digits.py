@@ -14,13 +14,18 @@ from sklearn.model_selection import train_test_split
 import jaxsnn as snn
 from jaxsnn import experiment, train
 from jaxsnn.arithmetic.names import resolve_fixed
+from jaxsnn.arithmetic.surrogates import Surrogate
 from jaxsnn.files import atomic_path
 from jaxsnn.models.spoken_digits import ADAPTIVE_BOUNDS, spoken_digits_network
 from jaxsnn.plots.trained import plot_by_format, plot_margins
 
 FOUR_BIT_WEIGHTS = snn.Fixed("Q12.12", weights="Q1.3")
 FORMATS = [f"Q16.{bits}" for bits in (16, 12, 8, 6, 4)]
-SURROGATES = {"fast_sigmoid": train.FastSigmoid(), "arctan": train.Arctan(), "triangle": train.Triangle()}
+SURROGATES: dict[str, Surrogate] = {
+    "fast_sigmoid": train.FastSigmoid(),
+    "arctan": train.Arctan(),
+    "triangle": train.Triangle(),
+}
 USUAL = "fast_sigmoid"
 BINS = 100
 VALIDATION_SHARE = 0.1
@@ -71,7 +76,7 @@ def main(
     rows, margins, histories = [], [], []
     for run, net, fit in study.runs(seeds, controls):
         names = {"data": source, "run": run.label, **run._asdict()}
-        chosen = {"epoch": 0}
+        chosen: dict[str, float] = {"epoch": 0}
         if fit is not None:
             chosen = {"epoch": fit.best_epoch, "val_accuracy": fit.rows[fit.best_epoch - 1]["val_accuracy"]}
             histories += [names | row for row in fit.rows]
@@ -79,7 +84,7 @@ def main(
             # A weight that the format can't hold is clipped, and float64 runs the clipped network too.
             found = snn.evaluate(snn.clip(net, fmt), counts, labels, fmt, margins=fmt is fixed[0], progress=True)
             rows.append(names | {"format": str(fmt)} | found.row() | chosen)
-            if fmt is fixed[0]:
+            if found.report.neuron_margins:
                 margins += [
                     names | {"population": population, "quantile": q, "margin": np.quantile(values, q)}
                     for population, values in found.report.neuron_margins.items()

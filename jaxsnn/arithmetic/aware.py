@@ -94,6 +94,7 @@ class Aware(Arithmetic):
         return replace(value, exact=self.fixed.store(value.exact))
 
     def transmit(self, weights: Shadowed, wiring: Wiring, signal: Array | Real) -> Shadowed:
+        exact: Array | Real
         if isinstance(signal, Real):
             exact, shadow = Real(signal.stored.exact), signal.stored.shadow
         else:

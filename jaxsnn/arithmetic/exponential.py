@@ -1,5 +1,7 @@
 """φ(a) = (1 − exp(−a)) / a in int32: eight multiplications and a table of 45 words."""
 
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -26,14 +28,16 @@ def phi(words: Array, fraction_bits: int) -> Array:
     octave = jnp.maximum(31 - fraction_bits - lax.clz(words), 0)
     t = words << (32 - fraction_bits - jnp.maximum(octave, 1)) ^ np.int32(-(2**31))  # in units of 2⁻³²
 
-    def coefficient(power: int) -> Array:
-        # Selecting keeps the step vectorised on a CPU, which indexing a table does not.
-        chosen = jnp.full_like(words, POLYNOMIALS[0, power])
-        for row in range(1, len(POLYNOMIALS)):
-            chosen = jnp.where(octave >= row, POLYNOMIALS[row, power], chosen)
-        return chosen
+    def horner(rows: np.ndarray) -> Array:
+        result = jnp.zeros_like(t)
+        for column in rows.T[::-1]:
+            # Selecting keeps the step vectorised on a CPU, which indexing a table does not.
+            coefficient = jnp.full_like(t, column[0])
+            for row in range(1, len(rows)):
+                coefficient = jnp.where(octave >= row, column[row], coefficient)
+            result = lax.mulhi(result, t) + coefficient
+        return result >> jnp.maximum(octave - 4, 0)
 
-    result = coefficient(8)
-    for power in reversed(range(8)):
-        result = lax.mulhi(result, t) + coefficient(power)
-    return result >> jnp.maximum(octave - 4, 0)
+    # Short time steps stay within the first interval. A GPU would wait for the test, so it makes none.
+    first, every = partial(horner, POLYNOMIALS[:1]), partial(horner, POLYNOMIALS)
+    return lax.platform_dependent(cpu=lambda: lax.cond(octave.any(), every, first), default=every)

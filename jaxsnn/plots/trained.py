@@ -18,8 +18,8 @@ def plot_by_format(table: pd.DataFrame, group: str, panels: Mapping[str, str], t
         axis = figure.add_subplot(rows, columns, number)
         points = table[[group, "format", column]]
         if (reference := column.replace("_fixed", "_float64")) != column:
-            floats = table.assign(format="float64", **{column: table[reference]})
-            points = pd.concat([floats[points.columns].drop_duplicates(), points])
+            once = table[table["format"] == table["format"].iloc[0]]
+            points = pd.concat([once.assign(format="float64", **{column: once[reference]})[points.columns], points])
         places = {name: place for place, name in enumerate(points["format"].unique())}
         for colour, (name, own) in enumerate(points.groupby(group, sort=False)):
             means = own.groupby(own["format"].map(places))[column].mean()
