@@ -54,7 +54,9 @@ def brian(case: str, threads: int, bias: np.ndarray | None) -> Callable[[], Any]
     b.prefs.devices.cpp_standalone.openmp_threads = 0 if threads == 1 else threads
     b.defaultclock.dt = dt = 0.1 * b.ms
     if ids is None:
-        cells = b.NeuronGroup(len(graph.ids), "v : 1\ninput : 1\nbias : 1 (constant)", threshold="v >= 1", reset="v = 0")
+        cells = b.NeuronGroup(
+            len(graph.ids), "v : 1\ninput : 1\nbias : 1 (constant)", threshold="v >= 1", reset="v = 0"
+        )
         cells.bias = bias
         parts = [cells.run_regularly("v = 0.9 * v + bias + 0.002 * input\ninput = 0")]
         synapses, weights = b.Synapses(cells, cells, "w : 1", on_pre="input += w"), graph.weights
@@ -88,7 +90,9 @@ def brian(case: str, threads: int, bias: np.ndarray | None) -> Callable[[], Any]
 
 def synthetic(edges: int, steps: int) -> Callable[[], Any]:
     net = snn.models.connectome_network(snn.data.synthetic_connectome(edges // 3_732_460 * 139_255, edges))
-    return lambda: snn.simulate(net, None, "float64", steps=steps, record=snn.Record("brain.spikes", form="digest")).steps
+    return lambda: (
+        snn.simulate(net, None, "float64", steps=steps, record=snn.Record("brain.spikes", form="digest")).steps
+    )
 
 
 def race(case: str) -> None:

@@ -13,11 +13,14 @@ Tile = TypeVar("Tile")
 Result = TypeVar("Result")
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def workers() -> list[Any]:
     """The device of each worker thread. XLA spreads small operations poorly, so each core gets a thread."""
     devices = jax.local_devices()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    count = max(cores, len(devices)) if devices[0].platform == "cpu" else len(devices)
+    count = max(cores(), len(devices)) if devices[0].platform == "cpu" else len(devices)
     return [devices[index % len(devices)] for index in range(count)]
 
 

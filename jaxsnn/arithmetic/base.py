@@ -127,6 +127,13 @@ class Arithmetic(ABC):
     def transmit(self, weights: Any, wiring: Wiring, signal: Array | Real) -> Any:
         """Each target's sum of weight × signal, as a working value."""
 
+    def collect(self, weights: Any, wiring: Wiring, signal: Array | Real) -> Any:
+        """`transmit` for many steps, in a form that takes less memory until `receive` finishes each step's."""
+        return self.transmit(weights, wiring, signal)
+
+    def receive(self, collected: Any) -> Any:
+        return collected
+
     @abstractmethod
     def add(self, a: Any, b: Any) -> Any: ...
 

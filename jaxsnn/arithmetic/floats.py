@@ -70,8 +70,10 @@ class Float(Arithmetic):
         # Synapse counts add as integers: half the memory traffic, and reproducible on a GPU.
         if isinstance(weights, Scaled) and signal == np.dtype(bool) and not is_traced((weights, wiring)):
             counts = weights.weights
-            if not wiring.prefers_float and np.array_equal(counts, np.rint(counts)) and wiring.load(counts) < 2**24:
-                return evolve(weights, weights=counts.astype(np.int32))
+            if not wiring.prefers_float and np.array_equal(counts, np.rint(counts)):
+                load = wiring.load(counts)
+                if load < 2**24:
+                    return evolve(weights, weights=counts.astype(np.int8 if load < 2**7 else np.int32))
         return weights
 
     def load(self, stored: Any, role: Role = "state") -> Array:
@@ -81,10 +83,17 @@ class Float(Arithmetic):
         return value
 
     def transmit(self, weights: Any, wiring: Wiring, signal: Array | Real) -> Any:
+        return self.receive(self.collect(weights, wiring, signal))
+
+    def collect(self, weights: Any, wiring: Wiring, signal: Array | Real) -> Any:
         signal = signal.stored if isinstance(signal, Real) else signal
-        if isinstance(weights, Scaled):
-            return wiring.product(signal, weights.weights).astype(self.dtype) * weights.scale.reshape(())
-        return wiring.product(signal, weights)
+        if not isinstance(weights, Scaled):
+            return wiring.product(signal, weights)
+        scale = jnp.broadcast_to(weights.scale.reshape(()), (*signal.shape[:-1], 1))
+        return Scaled(wiring.product(signal, weights.weights), scale)
+
+    def receive(self, collected: Any) -> Any:
+        return collected.weights.astype(self.dtype) * collected.scale if isinstance(collected, Scaled) else collected
 
     def add(self, a: Array, b: Array) -> Array:
         return a + b

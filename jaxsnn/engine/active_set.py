@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsnn.engine.advance import advance
+from jaxsnn.engine.encoding import take_neurons
 from jaxsnn.engine.lanes import Progress, Setup
 from jaxsnn.engine.program import Link, Program
 from jaxsnn.engine.segments import Runner, Segment
@@ -24,7 +25,8 @@ from jaxsnn.pytree import evolve
 
 _SMALLEST_PART = 2048  # parts come in powers of two, since each size compiles anew
 _FEWEST_STEPS = 100
-_LONGEST_SEGMENT = 1024
+_LEAST_SAVING = 4  # a part must be this many times smaller than the whole to pay for its replays
+_LONGEST_SEGMENT = 256
 
 Members = dict[str, np.ndarray]  # by population: the rising indices of the neurons that are stepped
 
@@ -59,7 +61,9 @@ class ActiveSet:
                     break
                 runner.progress, done, stride = after, done + segment.steps, 2 * max(segment.steps, chunk)
                 on_segment(segment._replace(columns=columns))
-            whole = _each_population(functools.partial(_put_back, members), members, jax.device_get(runner.progress), whole)
+            whole = _each_population(
+                functools.partial(_put_back, members), members, jax.device_get(runner.progress), whole
+            )
         return whole or self.progress, done
 
     def _members(self) -> Members:
@@ -69,7 +73,7 @@ class ActiveSet:
                 if neurons is not None and path.rpartition(".")[0] == name:
                     awake[neurons] = True
             capacity = _capacity(np.count_nonzero(awake), _SMALLEST_PART)
-            if 2 * capacity > len(awake):
+            if _LEAST_SAVING * capacity > len(awake):
                 return {}
             # Sleeping neurons fill the spare places, so no place is a special case.
             awake[np.flatnonzero(~awake[:capacity])[: capacity - np.count_nonzero(awake)]] = True
@@ -101,15 +105,11 @@ class ActiveSet:
         return found
 
     def _part(self, members: Members) -> Setup:
-        def population(name: str, whole: Any) -> Any:
-            if name not in members:
-                return whole
-            return evolve(_take(whole, whole.size, members[name]), size=len(members[name]))
-
         programs = tuple(
             evolve(
                 program,
-                populations={name: population(name, whole) for name, whole in program.populations.items()},
+                populations=program.populations
+                | {name: program.populations[name].part(members[name]) for name in members},
                 links={name: self._link(link, members) for name, link in program.links.items()},
             )
             for program in self.setup.programs
@@ -136,7 +136,7 @@ class ActiveSet:
             spare = (0, _capacity(len(live), 4 * sources) - len(live)) if len(edges.post) else (0, 0)
             pre, post, live = np.pad(pre, spare, constant_values=sources), np.pad(post, spare), np.pad(live, spare)
         wiring = Edges.of(pre.astype(np.int32), post.astype(np.int32), sources, targets, edges.fan_in, events=True)
-        return evolve(link, wiring=wiring, weights=_take(link.weights, len(edges.post), live))
+        return evolve(link, wiring=wiring, weights=take_neurons(link.weights, len(edges.post), live))
 
 
 def _may_sleep(name: str, setup: Setup) -> bool:
@@ -145,7 +145,7 @@ def _may_sleep(name: str, setup: Setup) -> bool:
     links = [link for link in program.links.values() if name in (link.source, link.target)]
     wanted = [*watch.means, *(path for path, neurons in watch.traces.items() if neurons is None)]
     return (
-        program.populations[name].size >= 4 * _SMALLEST_PART
+        program.populations[name].size >= _LEAST_SAVING * _SMALLEST_PART
         and all(isinstance(link.wiring, Edges) and link.wiring.events for link in links)
         and all(path == f"{name}.spikes" for path in wanted if path.rpartition(".")[0] == name)
     )
@@ -181,10 +181,6 @@ def _put_back(members: Members, name: str, part: np.ndarray, whole: np.ndarray) 
 
 def _rows(neurons: np.ndarray, size: int, link: Link) -> np.ndarray:
     return (np.arange(len(link.delays))[:, None] * size + neurons).ravel()
-
-
-def _take(tree: Any, length: int, indices: np.ndarray) -> Any:
-    return jax.tree.map(lambda x: x[..., indices] if np.shape(x)[-1:] == (length,) else x, tree)
 
 
 def _capacity(count: int, least: int) -> int:

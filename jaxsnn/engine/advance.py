@@ -4,41 +4,40 @@ A projection that is in no loop is applied to the whole chunk at once. A loop ex
 per block, which is as long as its shortest delay allows. Only the neurons go step by step.
 """
 
-import functools
 from collections.abc import Collection, Mapping
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxsnn import checks
 from jaxsnn.arithmetic.base import Real
-from jaxsnn.arithmetic.ops import Ops, Value
+from jaxsnn.engine.cells import Cells, run_cells, scan
 from jaxsnn.engine.feeds import Signal
 from jaxsnn.engine.program import Link, Program
 from jaxsnn.engine.schedule import Group, block_length
-from jaxsnn.engine.state import State, store_all
-from jaxsnn.neuron import Countdown
+from jaxsnn.engine.state import State
 from jaxsnn.pytree import evolve
 
 Traces = dict[str, dict[str, Any]]  # by population and variable: stored values, [steps, *batch, size]
 
 
-class Cells(NamedTuple):
-    """The part of the state that belongs to one population."""
-
-    variables: dict[str, Any]
-    tallies: dict[str, Array]
-    clock: Array
-
-
 def advance(
-    program: Program, state: State, inputs: Mapping[str, Signal], length: int, wanted: Collection[str]
+    program: Program,
+    state: State,
+    inputs: Mapping[str, Signal],
+    length: int,
+    wanted: Collection[str],
+    ends: Array | None = None,
 ) -> tuple[State, Traces]:
-    """Run `length` steps. The traces hold each population's output, and the `wanted` paths."""
-    cells = {name: Cells(state.variables[name], state.tallies[name], state.clock) for name in program.populations}
+    """Run `length` steps. The traces hold each population's output, and the `wanted` paths.
+
+    A sample's tallies stop after its number of steps in `ends`.
+    """
+    deadline = None if ends is None else state.clock + ends[..., None]
+    cells = {
+        name: Cells(state.variables[name], state.tallies[name], state.clock, deadline) for name in program.populations
+    }
     signals = dict(inputs)
     traces: Traces = {}
     for group in program.groups:
@@ -79,44 +78,20 @@ def _run_group(
         signals: dict[str, Signal] = {}
         traces: Traces = {}
         for name in group.populations:
-            incoming = {
-                key: outside[key] if key in outside else _deliver(program, link, history, signals, block)
-                for key, link in program.links.items()
-                if link.target == name
-            }
-            # Backpropagation keeps only a step's inputs: storing its intermediates costs more than redoing them.
-            step = jax.checkpoint(functools.partial(_step, program, name, wanted=wanted), prevent_cse=False)
-            cells[name], traces[name] = _scan(step, cells[name], incoming, block)
+            population = program.populations[name]
+            incoming: dict[str, list[Any]] = {port: [] for port in population.model.ports}
+            for key, link in sorted(program.links.items()):
+                if link.target == name:
+                    drive = outside[key] if key in outside else _deliver(program, link, history, signals, block)
+                    incoming[link.port].append(drive)
+            traced = {population.output} | {p.rpartition(".")[2] for p in wanted if p.rpartition(".")[0] == name}
+            cells[name], traces[name] = run_cells(population, program.arithmetic, cells[name], incoming, block, traced)
             signals[name] = _output(program, name, traces)
         return (cells, _remember(history, signals)), traces
 
     blocks = jax.tree.map(lambda x: x.reshape(-1, block, *x.shape[1:]), drives)
-    (cells, _), traces = _scan(run_block, (cells, history), blocks, length // block)
+    (cells, _), traces = scan(run_block, (cells, history), blocks, length // block)
     return cells, jax.tree.map(lambda x: x.reshape(length, *x.shape[2:]), traces)
-
-
-def _step(
-    program: Program, name: str, cells: Cells, drives: Mapping[str, Any], wanted: Collection[str]
-) -> tuple[Cells, dict[str, Any]]:
-    population = program.populations[name]
-    model = population.model
-    ops = Ops(program.arithmetic, cells.tallies, cells.clock)
-    inputs = {}
-    for port in model.ports:
-        terms = [Value(ops, drives[key]) for key in sorted(drives) if program.links[key].port == port]
-        inputs[port] = sum(terms[1:], terms[0]) if terms else ops.value(0.0)
-    kept = {key: x if isinstance(x, Countdown) else ops.load(x) for key, x in cells.variables.items()}
-    results = model.step(ops, population.load(ops), SimpleNamespace(**kept), SimpleNamespace(**inputs))
-
-    traced = {model.output} | {path.rpartition(".")[2] for path in wanted if path.rpartition(".")[0] == name}
-    recordable = [key for key, value in results.items() if not isinstance(value, Countdown)]
-    for variable in traced:
-        checks.one_of(f"the variable to record from {name!r}", variable, recordable)
-    if missing := sorted(kept.keys() - results.keys()):
-        raise ValueError(f"the step of {type(model).__name__} returns no {missing[0]!r}, which its start lists")
-    # Everything is stored, so that overflow counts don't depend on what is recorded.
-    stored = store_all(ops, results, jax.tree.leaves(cells.variables)[0].shape)
-    return Cells({key: stored[key] for key in kept}, ops.tallies, cells.clock + 1), {key: stored[key] for key in traced}
 
 
 def _deliver(
@@ -144,10 +119,3 @@ def _remember(history: Mapping[str, Signal], signals: Mapping[str, Signal]) -> d
 def _output(program: Program, name: str, traces: Traces) -> Signal:
     variable = program.populations[name].output
     return traces[name][variable] if variable == "spikes" else Real(traces[name][variable])
-
-
-def _scan(body: Any, carry: Any, xs: Any, length: int) -> tuple[Any, Any]:
-    if length > 1:
-        return lax.scan(body, carry, xs, length)
-    carry, ys = body(carry, jax.tree.map(lambda x: x[0], xs))
-    return carry, jax.tree.map(lambda y: y[None], ys)

@@ -14,15 +14,21 @@ _LONGEST = 128
 _VALUES = {"cpu": 2**17}  # per chunk: a CPU wants them in its cache
 _VALUES_ON_ACCELERATORS = 2**26
 _TILE_VALUES = 10_000
+_KEPT_VALUES = 2**22  # backpropagation keeps a run this small whole, and recomputes nothing
 
 
-def tile_limit(net: Network, samples: int = 1, own_weights: int = 0) -> int:
+def tile_limit(net: Network, samples: int = 1, own_weights: int = 0, *, for_gradients: bool = False) -> int:
     """How many copies of `net`, each with `samples` samples and `own_weights` weights, to run at once."""
     values = sum(population.size for population in net.populations.values()) * samples
     if jax.default_backend() != "cpu":
         return max(1, _VALUES_ON_ACCELERATORS // (16 * values + own_weights))
     # Enough to fill the cache, and to keep a large matrix product busy if memory allows.
-    return max(1, min(max(_TILE_VALUES // values, 128 // samples), 2**22 // (8 * values + own_weights)))
+    return max(
+        1,
+        min(
+            max(_TILE_VALUES // values, (32 if for_gradients else 128) // samples), 2**22 // (8 * values + own_weights)
+        ),
+    )
 
 
 def values_per_step(setup: Setup, progress: Progress) -> int:
@@ -35,6 +41,8 @@ def choose(setup: Setup, progress: Progress, steps: int, chunk: int | None, *, f
     """The user's chunk length, or one that suits the cache and the delays, and divides `steps` if it can."""
     if chunk is not None:
         return min(steps, checks.whole_number("chunk", chunk, 1, MAX_CHUNK))
+    if for_gradients and steps * values_per_step(setup, progress) <= _KEPT_VALUES:
+        return min(steps, MAX_CHUNK)
     periods = [group.period for group in setup.programs[0].groups if group.period]
     ideal = _VALUES.get(jax.default_backend(), _VALUES_ON_ACCELERATORS) // values_per_step(setup, progress)
     # Backpropagation keeps a state per chunk and every value within one: least for √steps.

@@ -31,6 +31,10 @@ class Encoded(Node):
     def output(self) -> str:
         return self.model.output
 
+    def part(self, neurons: slice | np.ndarray) -> "Encoded":
+        """The population of only these neurons."""
+        return evolve(take_neurons(self, self.size, neurons), size=len(np.arange(self.size)[neurons]))
+
     def load(self, ops: Ops) -> SimpleNamespace:
         """The operands as a model's step takes them."""
         stored = self.operands
@@ -43,6 +47,11 @@ class Encoded(Node):
             return vars(self)["operands"][name]
         except KeyError:
             raise AttributeError(name) from None
+
+
+def take_neurons(tree: Any, size: int, some: slice | np.ndarray) -> Any:
+    """`some` entries of the arrays that have `size` on their last axis. The others are shared by all."""
+    return jax.tree.map(lambda x: x[..., some] if np.shape(x)[-1:] == (size,) else x, tree)
 
 
 def quantize(net: Network, arithmetic: str | Arithmetic) -> Network:

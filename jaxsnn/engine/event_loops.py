@@ -5,6 +5,7 @@ the speed of C. It counts a whole array as moved if it is reshaped within a loop
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import jax
@@ -14,16 +15,22 @@ from jax import Array, lax
 
 Carry = TypeVar("Carry")
 _PIECE_BYTES = 128
+_EDGES_PER_TURN = 4
 
 
 def scatter_edges(signal: Array, weights: Array, post: Array, offsets: Array, targets: int) -> Array:
     """[rows, sources] to [rows, targets], adding the edges of each active source in their order."""
 
     def visit(totals: Array, row: Array, source: Array, value: Array | None) -> Array:
-        def add_edge(edge: Array, totals: Array) -> Array:
-            return _add_at(totals, row * targets + _at(post, edge), _times(value, _at(weights, edge)))
+        def add_edges(first: Array, totals: Array) -> Array:
+            # Past the source's last edge it adds zeros: fewer turns mean fewer mispredicted branches.
+            for edge in [first + index for index in range(_EDGES_PER_TURN)]:
+                amount = jnp.where(edge < stop, _times(value, _at(weights, edge)), 0)
+                totals = _add_at(totals, row * targets + _at(post, edge), amount)
+            return totals
 
-        return _for(_at(offsets, source), _at(offsets, source + 1), add_edge, totals)
+        stop = _at(offsets, source + 1)
+        return _for(_at(offsets, source), stop, add_edges, totals, _EDGES_PER_TURN)
 
     return _for_each_event(signal, visit, jnp.zeros(len(signal) * targets, weights.dtype)).reshape(-1, targets)
 
@@ -66,34 +73,43 @@ def one_by_one(function: Callable[..., Array], *, rows_stack: bool) -> Callable[
 
 def _for_each_event(signal: Array, visit: Callable[[Carry, Array, Array, Array | None], Carry], carry: Carry) -> Carry:
     """Fold `visit(carry, row, source, value)` over the non-zero entries of [rows, sources], in order."""
-    rows, sources = signal.shape
-    words, values, per_row = _packed(signal.astype(bool)), signal.ravel(), -(-sources // 32)
+    values, sources = signal.ravel(), np.int32(signal.shape[1])
+    words = _packed(values.astype(bool))
+    busy_words = _packed(words != 0)
 
-    def visit_row(row: Array, carry: Carry) -> Carry:
-        def visit_word(index: Array, carry: Carry) -> Carry:
-            def visit_lowest_bit(state: tuple[Array, Carry]) -> tuple[Array, Carry]:
-                word, carry = state
-                source = index * 32 + lax.population_count(~word & (word - 1)).astype(jnp.int32)
-                value = None if signal.dtype == bool else _at(values, row * sources + source)
-                return word & (word - 1), visit(carry, row, source, value)
+    def visit_entry(entry: Array, carry: Carry) -> Carry:
+        row, source = (np.int32(0), entry) if len(signal) == 1 else (lax.div(entry, sources), lax.rem(entry, sources))
+        return visit(carry, row, source, None if signal.dtype == bool else _at(values, entry))
 
-            word = _at(words, row * per_row + index)
-            return lax.while_loop(lambda state: state[0] != 0, visit_lowest_bit, (word, carry))[1]
-
-        return _for(0, per_row, visit_word, carry)
-
-    return _for(0, rows, visit_row, carry)
+    visit_word = partial(_for_each_bit, words, visit_entry)
+    return _for(0, len(busy_words), partial(_for_each_bit, busy_words, visit_word), carry)
 
 
-def _packed(active: Array) -> Array:
-    """Each row as whole 32-bit words, flattened."""
-    bits = jnp.pad(active, ((0, 0), (0, -active.shape[1] % 32))).reshape(-1, 32)
-    return jnp.sum(bits.astype(jnp.uint32) << np.arange(32, dtype=np.uint32)[None], -1, jnp.uint32)
+def _for_each_bit(words: Array, visit: Callable[[Array, Carry], Carry], index: Array, carry: Carry) -> Carry:
+    """Fold `visit(position, carry)` over the set bits of `words[index]`."""
+
+    def visit_lowest(state: tuple[Array, Carry]) -> tuple[Array, Carry]:
+        word, carry = state
+        return word & (word - 1), visit(index * 32 + lax.population_count(~word & (word - 1)).astype(jnp.int32), carry)
+
+    return lax.while_loop(lambda state: state[0] != 0, visit_lowest, (_at(words, index), carry))[1]
 
 
-def _for(start: Array | int, stop: Array | int, body: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
+def _packed(bits: Array) -> Array:
+    """Booleans as 32-bit words. The last word is packed apart, since padding would copy them all."""
+    whole = len(bits) // 32 * 32
+    parts = [bits[:whole].reshape(-1, 32), bits[None, whole:]]
+    shifted = [x.astype(jnp.uint32) << np.arange(x.shape[1], dtype=np.uint32)[None] for x in parts if x.size]
+    return jnp.concatenate([jnp.sum(x, 1, jnp.uint32) for x in shifted])
+
+
+def _for(
+    start: Array | int, stop: Array | int, body: Callable[[Array, Carry], Carry], carry: Carry, stride: int = 1
+) -> Carry:
     first = jnp.asarray(start, jnp.int32)
-    return lax.while_loop(lambda state: state[0] < stop, lambda state: (state[0] + 1, body(*state)), (first, carry))[1]
+    return lax.while_loop(
+        lambda state: state[0] < stop, lambda state: (state[0] + stride, body(*state)), (first, carry)
+    )[1]
 
 
 def _at(array: Array, index: Array) -> Array:

@@ -72,13 +72,14 @@ def prepare(
 def run_chunk(setup: Setup, progress: Progress, length: int) -> tuple[Progress, tuple[Recorded, ...]]:
     """Advance every lane by `length` steps."""
     watch = setup.watch
+    ends = None if watch.lengths is None else watch.lengths - progress.step
     lanes, recorded, spikes = [], [], []
     for program, feeds, lane in zip(setup.programs, setup.feeds, progress.lanes, strict=True):
         arithmetic = program.arithmetic
         signals = {
             name: feed.window(progress.step, length, lane.state.clock, arithmetic) for name, feed in feeds.items()
         }
-        state, traces = advance(program, lane.state, signals, length, [*watch.traces, *watch.means])
+        state, traces = advance(program, lane.state, signals, length, [*watch.traces, *watch.means], ends)
         spikes.append({name: _masked(traces[name]["spikes"], watch, progress.step) for name in lane.counts})
         counts = {name: count + _count(spikes[-1][name]) for name, count in lane.counts.items()}
         sums = {
@@ -160,8 +161,8 @@ def _masked(trace: Array, watch: Watch, start: Array) -> Array:
 @jax.custom_jvp
 def _count(spikes: Array) -> Array:
     # Booleans are summed several times faster than floats.
-    counts = jnp.sum(spikes.astype(bool), axis=0, dtype=jnp.int32)
-    return counts if spikes.dtype == bool else counts.astype(spikes.dtype)
+    counts = jnp.sum(spikes.astype(bool), axis=0, dtype=jnp.uint8 if len(spikes) < 256 else jnp.int32)
+    return counts.astype(jnp.int32 if spikes.dtype == bool else spikes.dtype)
 
 
 _count.defjvps(lambda tangent, counts, spikes: tangent.sum(0) if spikes.dtype != bool else tangent[0])

@@ -28,10 +28,10 @@ class Link(Node):
         """Weight a signal of [steps, *batch, sources]. Swept weights go with the batch's first axis."""
         axes = jax.tree.map(lambda x: 0 if np.ndim(x) > self.wiring.weight_rank else None, self.weights)
         if not jax.tree.leaves(axes):
-            return arithmetic.transmit(self.weights, self.wiring, signal)
+            return arithmetic.collect(self.weights, self.wiring, signal)
         shared = jax.tree.leaves(signal)[0].shape[1] == 1
         signal = jax.tree.map(lambda x: x[:, 0], signal) if shared else signal
-        each = jax.vmap(lambda w, s: arithmetic.transmit(w, self.wiring, s), (axes, None if shared else 1), 1)
+        each = jax.vmap(lambda w, s: arithmetic.collect(w, self.wiring, s), (axes, None if shared else 1), 1)
         return each(self.weights, signal)
 
 

@@ -31,7 +31,9 @@ class Runner:
 
     def __init__(self, setup: Setup, progress: Progress, chunk: int, longest: int) -> None:
         # Event lists go to the device once, and dense inputs a piece at a time.
-        feeds = tuple({k: f if f.bytes_per_step else jax.device_put(f) for k, f in lane.items()} for lane in setup.feeds)
+        feeds = tuple(
+            {k: f if f.bytes_per_step else jax.device_put(f) for k, f in lane.items()} for lane in setup.feeds
+        )
         self.setup = evolve(setup, programs=jax.device_put(setup.programs), feeds=feeds)
         self.progress, self.chunk = jax.device_put(progress), chunk
         longest = min(longest, _SEGMENT_VALUES // values_per_step(setup, progress))
@@ -49,7 +51,9 @@ class Runner:
         """The next segment, which ends at `stop` or before. `self.progress` stays as it is."""
         length, capacity = (self.chunk, self.capacity) if stop - start >= self.chunk else (stop - start, 1)
         count = min(capacity, (stop - start) // length)
-        feeds = tuple({k: feed.piece(start, length * capacity) for k, feed in lane.items()} for lane in self.setup.feeds)
+        feeds = tuple(
+            {k: feed.piece(start, length * capacity) for k, feed in lane.items()} for lane in self.setup.feeds
+        )
         progress, recorded = _run(evolve(self.setup, feeds=feeds), self.progress, np.int32(count), length, capacity)
         return progress, Segment(start, count * length, recorded, {})
 
@@ -61,9 +65,13 @@ def _run(setup: Setup, progress: Progress, count: Array, length: int, capacity: 
 
     def body(index: Array, carry: tuple[Progress, Any]) -> tuple[Progress, Any]:
         progress, recorded = one_chunk(setup, carry[0])
-        return progress, jax.tree.map(lambda x, new: lax.dynamic_update_index_in_dim(x, new, index, 0), carry[1], recorded)
+        return progress, jax.tree.map(
+            lambda x, new: lax.dynamic_update_index_in_dim(x, new, index, 0), carry[1], recorded
+        )
 
-    empty = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), jax.eval_shape(one_chunk, setup, progress)[1])
+    empty = jax.tree.map(
+        lambda x: jnp.zeros((capacity, *x.shape), x.dtype), jax.eval_shape(one_chunk, setup, progress)[1]
+    )
     progress, recorded = lax.fori_loop(np.int32(0), count, body, (progress, empty))
     return progress, jax.tree.map(lambda x: x.reshape(capacity * length, *x.shape[2:]), recorded)
 
