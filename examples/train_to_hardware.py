@@ -23,7 +23,7 @@ trainer = train.Trainer(net, "out.v", optax.adam(0.02))
 net = train.fit(trainer, train.Dataset(spikes[seen], labels[seen]), epochs=10, batch_size=32).net
 snn.save(net, "out/train_to_hardware/network.snn")
 
-found = snn.find_bits(net, spikes[seen], keep="decisions")
+found = snn.find_bits(net, spikes[seen], keep="decisions", fraction_bits=range(3, 7))
 print(found)
 test = snn.evaluate(net, spikes[unseen], labels[unseen], found.format)
 print(f"Unseen samples: {test.accuracy_fixed:.1f}% right in fixed point, {test.accuracy_float64:.1f}% in float64")

@@ -46,7 +46,8 @@ def replay(folder):
     sent |= {name: [] for name in state}
     for t in range(m["steps"]):
         for name in m["order"]:
-            p, drive = m["populations"][name], 0
+            p = m["populations"][name]
+            drive = {port: np.zeros(p["size"], object) for port in p["ports"]}
             for q in (q for q in m["projections"].values() if q["target"] == name):
                 if q["kind"] == "Dense":
                     edges = [(i, j, w, q["delay"]) for (i, j), w in np.ndenumerate(arrays[q["weights"]])]
@@ -55,7 +56,7 @@ def replay(folder):
                 sums = [0] * p["size"]
                 for i, j, w, d in edges:
                     sums[int(j)] += w * sent[q["source"]][int(t - d)][int(i)] if t >= d else 0
-                drive = drive + np.array([numbers.round(x) for x in sums])
+                drive[q["port"]] += [numbers.round(x) for x in sums]
             sent[name].append([])
             for j in range(p["size"]):
                 scope = {
@@ -63,7 +64,7 @@ def replay(folder):
                     "fit": lambda x: numbers.fit(numbers.round(x)),
                     "c": SimpleNamespace(**{key: arrays[a][j] for key, a in p["operands"].items()}),
                     "state": SimpleNamespace(**{key: values[j] for key, values in state[name].items()}),
-                    "inputs": SimpleNamespace(current=drive[j]),
+                    "inputs": SimpleNamespace(**{port: x[j] for port, x in drive.items()}),
                 }
                 exec("\n".join(p["step"]), scope)
                 for key, values in state[name].items():
@@ -128,6 +129,12 @@ def test_the_manifest_alone_is_enough_for_any_model_and_name(tmp_path):
     for path in folder.glob("*.hex"):
         assert re.fullmatch(r"[a-z_][a-z0-9_]*", path.stem)
         assert re.fullmatch(r"//[\w :,\[\]]+\n([0-9a-f]+\n)+", path.read_text())
+
+
+def test_the_manifest_tells_ports_apart(tmp_path):
+    feeds = {port: snn.Dense("input", "fly", [[weight]], port=port) for port, weight in (("g", 5), ("u", 2))}
+    snn.export(snn.Network({"fly": snn.models.FlyNeuron(1)}, feeds), np.ones((60, 1), bool), tmp_path, "Q10.10")
+    assert np.sum(replay(tmp_path)["fly"]) > 1
 
 
 def test_the_step_of_a_lif_reads_as_documented(tmp_path):

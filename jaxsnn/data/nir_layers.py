@@ -32,7 +32,7 @@ def _affine(node: GraphNode, shape: Shape) -> Layer:
     shape, copies = (*leading, outputs), math.prod(leading)
     check_size("connections", copies * outputs * inputs)
     blocks = np.broadcast_to(weight.reshape(-1, outputs, inputs), (copies, outputs, inputs))
-    matrix = blocks[0] if copies == 1 else sparse.csr_array(sparse.block_diag(list(blocks)))
+    matrix = blocks[0] if copies == 1 else sparse.block_diag(list(map(sparse.coo_array, blocks)), "csr")
     return Layer(shape, matrix, per_element("bias", node.numbers("bias"), shape) if node.kind == "Affine" else None)
 
 

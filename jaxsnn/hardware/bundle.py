@@ -166,6 +166,7 @@ def _population(name: str, net: Network, start: Mapping[str, Any], run: Run, wor
     return {
         "model": type(population.model).__name__,
         "size": population.size,
+        "ports": population.model.ports,
         "output": population.output,
         "step": list_step(population, start, words.fixed),
         "operands": {

@@ -39,6 +39,9 @@ def list_step(population: Encoded, variables: Mapping[str, Any], fixed: Fixed) -
 
 
 class _Mask(str):
+    def astype(self, dtype: type) -> "_Mask":
+        return self
+
     def __and__(self, other: str) -> "_Mask":
         return _Mask(f"({self} and {other})")
 
