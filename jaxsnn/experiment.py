@@ -1,6 +1,7 @@
 """What the experiment scripts and the command share: options, start-up and summary.json."""
 
 import platform
+import sys
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -10,10 +11,11 @@ import platformdirs
 import typer
 
 from jaxsnn.console import one_line_errors
-from jaxsnn.files import atomic_path, write_json
+from jaxsnn.files import atomic_path, to_json
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 Out = Annotated[Path, typer.Option(help="Folder for the tables, figures and summary.json.")]
 Quick = Annotated[bool, typer.Option("--quick", help="Run the same code at a small size, in seconds.")]
@@ -40,15 +42,18 @@ def run(main: Callable[..., None]) -> None:
     """Run `main` as a script whose options are its parameters."""
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
     app.command(cls=_SpacedLists)(main)
-    use_compilation_cache()
     with one_line_errors():
+        start()
         app()
 
 
-def use_compilation_cache() -> None:
-    """Keep compiled programs between runs, in the user's cache unless JAX was given a folder."""
+def start() -> None:
+    """Join a multi-host job if there is one, and keep compiled programs between runs."""
     import jax
 
+    from jaxsnn import hosts
+
+    hosts.join()
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("jaxsnn") / "xla"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
@@ -58,8 +63,11 @@ def write_table(path: Path, table: "pd.DataFrame") -> None:
     """Write a CSV file in which text that a spreadsheet would run as a formula stays text."""
     text = table.select_dtypes(include=["object", "string"]).columns
     table = table.assign(**{name: table[name].replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name in text})
-    with atomic_path(path) as scratch:
-        table.to_csv(scratch, index=False)
+    _write(path, lambda scratch: table.to_csv(scratch, index=False))
+
+
+def write_figure(path: Path, figure: "Figure") -> None:
+    _write(path, lambda scratch: figure.savefig(scratch, dpi=130))
 
 
 def write_summary(out: Path, settings: Mapping[str, Any], results: Mapping[str, Any]) -> None:
@@ -67,12 +75,14 @@ def write_summary(out: Path, settings: Mapping[str, Any], results: Mapping[str, 
     import jax
 
     versions = {name: version(name) for name in ("jaxsnn-engine", "jax", "jaxlib", "numpy")}
-    write_json(
-        out / "summary.json",
-        {
-            **results,
-            "settings": settings,
-            "versions": {**versions, "python": platform.python_version()},
-            "device": jax.devices()[0].device_kind,
-        },
-    )
+    versions["python"] = platform.python_version()
+    summary = {**results, "settings": settings, "versions": versions, "device": jax.devices()[0].device_kind}
+    _write(out / "summary.json", lambda scratch: scratch.write_text(to_json(summary) + "\n", encoding="utf-8"))
+
+
+def _write(path: Path, save: Callable[[Path], object]) -> None:
+    """Only the first process of a multi-host job writes."""
+    jax = sys.modules.get("jax")
+    if jax is None or jax.process_index() == 0:
+        with atomic_path(path) as scratch:
+            save(scratch)

@@ -1,16 +1,24 @@
-"""Independent tiles of work on every core and device."""
+"""Independent tiles of work on every core, device and host."""
 
+import functools
 import os
 import queue
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
 
+from jaxsnn import hosts
+
 Tile = TypeVar("Tile")
 Result = TypeVar("Result")
+
+_TILES_PER_ROUND = 16  # that each host runs before all exchange their results
+_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_multi_thread_eigen": False}
+_thread = threading.local()
 
 
 def cores() -> int:
@@ -30,7 +38,13 @@ def tile_size(total: int, largest: int) -> int:
     return -(-total // (-(-total // (max(1, largest) * count)) * count))
 
 
-def map_tiles(function: Callable[[Tile], Result], tiles: Iterable[Tile]) -> Iterator[Result]:
+def jit(function: Callable[..., Result], **options: Any) -> Callable[..., Result]:
+    """`jax.jit`, but within `map_tiles` each kernel keeps to its core: the others are busy, and asking them is slow."""
+    shared, alone = jax.jit(function, **options), jax.jit(function, compiler_options=_ONE_CORE, **options)
+    return lambda *args: (alone if getattr(_thread, "one_core", False) else shared)(*args)
+
+
+def map_tiles(function: Callable[[Tile], Result], tiles: Sequence[Tile]) -> Iterator[Result]:
     """`map`, in order, on worker threads that inherit the caller's 64-bit mode. Few tiles wait at a time."""
     devices = workers()
     x64 = jax.config.jax_enable_x64
@@ -40,6 +54,7 @@ def map_tiles(function: Callable[[Tile], Result], tiles: Iterable[Tile]) -> Iter
 
     def work(tile: Tile) -> Result:
         device = idle.get()
+        _thread.one_core = device.platform == "cpu" and len(tiles) > 1
         try:
             with jax.enable_x64(x64), jax.default_device(device):
                 return jax.block_until_ready(function(tile))
@@ -57,3 +72,20 @@ def map_tiles(function: Callable[[Tile], Result], tiles: Iterable[Tile]) -> Iter
             yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def spread_tiles(function: Callable[[Tile], Result], tiles: Sequence[Tile]) -> Iterator[Result]:
+    """`map_tiles`, with each host taking a share. Every host makes the same call, and gets every result."""
+    count, index = jax.process_count(), jax.process_index()
+    if count == 1:
+        yield from map_tiles(function, tiles)
+        return
+    for first in range(0, len(tiles), _TILES_PER_ROUND * count):
+        some = tiles[first : first + _TILES_PER_ROUND * count]
+        shares = hosts.from_each(functools.partial(list, map_tiles(function, some[index::count])))
+        yield from (shares[position % count][position // count] for position in range(len(some)))
+
+
+def spread_tile_size(total: int, largest: int) -> int:
+    """`tile_size` for `spread_tiles`, equal on every host."""
+    return hosts.from_first(lambda: tile_size(-(-total // jax.process_count()), largest))

@@ -1,5 +1,6 @@
 """Floating-point arithmetic, with surrogate gradients."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -123,8 +124,27 @@ class Float(Arithmetic):
         return _damped(a, damping)
 
     def phi(self, a: Array, notes: Notes) -> Array:
-        a = jnp.maximum(a, 1e-12)
-        return -jnp.expm1(-a) / a
+        if self.dtype == "float32":
+            return _phi32(a)
+        return jnp.where(a == 0, 1, -jnp.expm1(-a) / jnp.where(a == 0, 1, a))
+
+
+@jax.custom_jvp
+def _phi32(a: Array) -> Array:
+    return _phi_and_slope(a)[0]
+
+
+_phi32.defjvps(lambda tangent, phi, a: tangent * _phi_and_slope(a)[1])
+
+
+def _phi_and_slope(a: Array) -> tuple[Array, Array]:
+    """To float32's precision, from the series of p = (eᵃ − 1) / a. It is quicker than expm1, and never cancels."""
+    capped, q = jnp.minimum(a, 20), jnp.zeros_like(a)
+    for order in range(20, 1, -1):
+        q = q * capped + 1 / math.factorial(order)
+    p = 1 + capped * q
+    exponential = 1 + a * p
+    return p / exponential, -jnp.where(a < 20, q, p / a) / exponential
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))

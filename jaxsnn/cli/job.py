@@ -84,7 +84,7 @@ def open_job(model: Model, data: Data, out: Path | None = None) -> Job:
         and any(path and path.exists() and out.samefile(path) for path in (model.model, data.input))
     ):
         raise ValueError(f"--out would overwrite {out}, which this command reads; choose another name")
-    experiment.use_compilation_cache()
+    experiment.start()
     net, shapes, decision = open_model(model)
     if data.input is None:
         if data.steps is None:

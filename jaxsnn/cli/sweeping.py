@@ -66,6 +66,6 @@ def sweep_grid(
 def sweep_corpus(out: Path, drive: str, arithmetic: Any, quick: bool, show: Show) -> None:
     from jaxsnn.studies.rate_sweep import headline, run_rate_sweep
 
-    experiment.use_compilation_cache()
+    experiment.start()
     summary = run_rate_sweep(out, drive, arithmetic, quick)
     show(f"{headline(summary)}\nTables and figures are in {out}", summary)

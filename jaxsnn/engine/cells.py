@@ -118,9 +118,13 @@ def _reduce_together(arrays: list[Array]) -> list[Array]:
     def either(a: Array, b: Array) -> Array:
         return jnp.where(a == 0, b, a) if a.dtype.kind == "f" else a | b
 
-    twice = [jnp.broadcast_to(x[..., None], (*x.shape, 2)) for x in arrays]
-    zeros = [np.zeros((), x.dtype) for x in arrays]
-    return lax.reduce(twice, zeros, lambda a, b: list(map(either, a, b)), [arrays[0].ndim])
+    # XLA refuses to reduce floats of two widths together.
+    mixed = any(x.dtype == np.float64 for x in arrays)
+    plain = [x.view(np.int32) if mixed and x.dtype == np.float32 else x for x in arrays]
+    twice = [jnp.broadcast_to(x[..., None], (*x.shape, 2)) for x in plain]
+    zeros = [np.zeros((), x.dtype) for x in plain]
+    reduced = lax.reduce(twice, zeros, lambda a, b: list(map(either, a, b)), [arrays[0].ndim])
+    return [x.view(original.dtype) for x, original in zip(reduced, arrays, strict=True)]
 
 
 _reduce_together.defjvp(lambda primals, tangents: (primals[0], tangents[0]))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxsnn import parallel
 from jaxsnn.engine.chunks import values_per_step
 from jaxsnn.engine.lanes import Progress, Recorded, Setup, run_chunk
 from jaxsnn.pytree import evolve
@@ -58,7 +59,7 @@ class Runner:
         return progress, Segment(start, count * length, recorded, {})
 
 
-@functools.partial(jax.jit, static_argnames=("length", "capacity"))
+@functools.partial(parallel.jit, static_argnames=("length", "capacity"))
 def _run(setup: Setup, progress: Progress, count: Array, length: int, capacity: int) -> tuple[Progress, Any]:
     """`count` chunks, out of at most `capacity`. The count is not static, so a short last segment compiles nothing."""
     one_chunk = jax.jit(functools.partial(run_chunk, length=length))  # traced once, for its shapes and for the loop

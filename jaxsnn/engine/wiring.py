@@ -84,11 +84,18 @@ def _matmul_backward(kept: tuple[Array | None, Array | None], cotangent: Any) ->
     signal, weights = kept
     by_events = event_loops.one_by_one(partial(event_loops.add_rows, transpose=True), rows_stack=False)
     return (
-        None if weights is None else _matmul(cotangent, weights.T),
+        None if weights is None else _times_transposed(cotangent, weights),
         None
         if signal is None
         else lax.platform_dependent(signal, cotangent, cpu=by_events, default=lambda s, c: _matmul(s.T, c)),
     )
+
+
+def _times_transposed(rows: Array, weights: Array) -> Array:
+    """rows @ weights.T. A CPU repacks the right factor at every call, so the smaller one goes there."""
+    if len(rows) >= min(weights.shape):
+        return _matmul(rows, weights.T)
+    return lax.optimization_barrier(_matmul(weights, lax.optimization_barrier(rows.T))).T
 
 
 _matmul_by_events.defvjp(_matmul_forward, _matmul_backward, symbolic_zeros=True)

@@ -44,7 +44,7 @@ def run_batch(
         lengths = check_lengths(lengths, inputs)
         nets = [encode(net, each) for each in arithmetics]
         samples = inputs.batch[0] if inputs.batch else 1
-        size = parallel.tile_size(samples, tile_limit(net))
+        size = parallel.spread_tile_size(samples, tile_limit(net))
         with progress_bar(label or "", samples * inputs.steps, label is not None) as tick:
 
             def run_tile(first: int) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def run_batch(
                 end = host.drive(setup, start, inputs.steps, chunk, on_segment=lambda done: tick(done.steps * count))
                 return measure(setup, end, inputs.steps if own is None else own)
 
-            tiles = list(parallel.map_tiles(run_tile, range(0, samples, size)))
+            tiles = list(parallel.spread_tiles(run_tile, range(0, samples, size)))
     if inputs.batch:
         return jax.tree.map(lambda *parts: np.concatenate(parts), *tiles)
     return jax.tree.map(lambda x: x if x.ndim else x.item(), tiles[0])

@@ -18,10 +18,11 @@ VERSION = 1
 
 
 class SweepFolder:
-    """Opens or starts the folder. A resumed sweep keeps its tile size, on any machine."""
-
-    def __init__(self, path: PathLike, settings: Mapping[str, str], tile: int) -> None:
+    def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
+
+    def open(self, settings: Mapping[str, str], tile: int, size: int) -> tuple[int, dict[int, Columns]]:
+        """Start or resume. Returns the tile size, which a sweep keeps on any machine, and the finished tiles."""
         manifest = self.path / "sweep.json"
         if not manifest.exists():
             if any(self.path.glob("tile-*.npz")):
@@ -33,7 +34,7 @@ class SweepFolder:
                 raise ValueError(
                     f"{self.path} was made by a newer jaxsnn (format {saved['version']}); upgrade to open it"
                 )
-            self.tile = int(saved["tile"])
+            tile = int(saved["tile"])
             changed = [name for name in settings if saved["settings"].get(name) != settings[name]]
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
             raise ValueError(f"{manifest} is damaged or is not a sweep's; use another folder") from None
@@ -41,8 +42,9 @@ class SweepFolder:
             raise ValueError(
                 f"{self.path} holds a sweep with other settings ({', '.join(changed)}); use another folder"
             )
+        return tile, {first: done for first in range(0, size, tile) if (done := self._load(first))}
 
-    def load(self, first: int) -> Columns | None:
+    def _load(self, first: int) -> Columns | None:
         """The tile that starts at configuration `first`, or None if it has to be run."""
         try:
             with self._file(first).open("rb") as file, np.load(file) as saved:

@@ -1,12 +1,14 @@
 """Compare two arithmetics over a grid of parameters."""
 
+import functools
 import math
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
-from jaxsnn import checks, parallel
+from jaxsnn import checks, hosts, parallel
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.intervals import Interval
 from jaxsnn.arithmetic.names import resolve_fixed
@@ -52,7 +54,7 @@ def sweep(
             count_deviation.
         certify: Add the columns certified, fraction_bits (NaN for none), failure_step and decision_certified.
         folder: Keeps each finished tile, so that the same call resumes an interrupted sweep.
-        tile: How many configurations run at once under `vmap`, on each core or device.
+        tile: How many configurations run at once, as one vectorised batch, on each core or device.
         progress: Whether to show a progress bar, or its label.
     """
     require_host("sweep", net, inputs)
@@ -66,9 +68,10 @@ def sweep(
         inputs = check_inputs(net, inputs, steps)
         samples = math.prod(inputs.batch)
         if tile is None:
-            tile = parallel.tile_size(points.size, tile_limit(net, samples, points.own_weights))
+            tile = parallel.spread_tile_size(points.size, tile_limit(net, samples, points.own_weights))
         tile = min(checks.whole_number("tile", tile, low=1), points.size)
         store = None
+        tiles: dict[int, Columns] = {}
         if folder is not None:
             settings = {
                 "network": digest(net),
@@ -80,20 +83,17 @@ def sweep(
                 "margins": str(bool(margins)),
                 "certify": str(bool(certify)),
             }
-            store = SweepFolder(folder, settings, tile)
-            tile = store.tile
+            store = SweepFolder(folder)
+            tile, tiles = hosts.from_first(functools.partial(store.open, settings, tile, points.size))
         label = progress if isinstance(progress, str) else "Sweeping"
-        with progress_bar(label, points.size, bool(progress)) as tick:
+        with progress_bar(label, points.size, bool(progress) and hosts.is_first()) as tick:
 
             def run_tile(first: int) -> Columns:
                 count = min(tile, points.size - first)
-                if store and (saved := store.load(first)):
-                    tick(count)
-                    return saved
                 # A short last tile repeats its last configuration, so that all tiles compile once.
                 stacked = points.network(np.minimum(first + np.arange(tile), points.size - 1))
                 watch = lanes.Watch({}, () if path is None else (path,))
-                share = count / inputs.steps / (2 if certify else 1)
+                share = jax.process_count() * count / inputs.steps / (2 if certify else 1)
 
                 def run(*arithmetics: Arithmetic) -> tuple[lanes.Setup, lanes.Progress]:
                     nets = [encode(stacked, each) for each in arithmetics]
@@ -105,13 +105,15 @@ def sweep(
                 setup, end = run(*arithmetics)
                 found = measure(end, path, inputs.steps) | (measure_margins(setup, end) if margins else {})
                 found |= {name: proof[name] for name in CERTIFICATE_COLUMNS if name in proof}
-                columns = {name: x[:count].ravel() for name, x in found.items() if not isinstance(x, dict)}
-                if store:
-                    store.save(first, columns)
-                return columns
+                return {name: x[:count].ravel() for name, x in found.items() if not isinstance(x, dict)}
 
-            tiles = list(parallel.map_tiles(run_tile, range(0, points.size, tile)))
+            tick(sum(min(tile, points.size - first) for first in tiles))
+            missing = [first for first in range(0, points.size, tile) if first not in tiles]
+            for first, done in zip(missing, parallel.spread_tiles(run_tile, missing), strict=True):
+                tiles[first] = done
+                if store and hosts.is_first():
+                    store.save(first, done)
     columns = {name: np.repeat(column, samples) for name, column in points.columns().items()}
     if inputs.batch:
         columns["sample"] = np.tile(np.arange(samples), points.size)
-    return pd.DataFrame(columns | {name: np.concatenate([each[name] for each in tiles]) for name in tiles[0]})
+    return pd.DataFrame(columns | {name: np.concatenate([tiles[i][name] for i in sorted(tiles)]) for name in tiles[0]})

@@ -1,0 +1,1 @@
+"""Whole studies that the experiments and the command both run."""
