@@ -131,7 +131,7 @@ def main(
         ours = measure(prepare_gradients, quick, network, torch_steps, repeats=0).result
         for mode in ("eager",) if quick else ("eager", "compiled"):
             timing = measure(prepare_torch, quick, network, torch_steps, mode == "compiled", repeats=2)
-            error = max(np.linalg.norm(timing.result[p] - ours[p]) / np.linalg.norm(ours[p]) for p in TRAINED)
+            error = max(np.linalg.norm(timing.result[p] - ours[p]) / (np.linalg.norm(ours[p]) or 1) for p in TRAINED)
             if not error < 0.01:
                 raise ValueError(f"the gradients of PyTorch ({mode}) differ from ours by {error:.1%}")
             print(f"PyTorch, {mode}: gradients over {torch_steps} steps within {error:.1e} of ours")

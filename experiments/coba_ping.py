@@ -38,7 +38,7 @@ def main(
     seeds = seeds or ([42] if quick else [42, 43, 44])
     epochs = protocol.epochs if epochs is None else epochs
     out = out or Path("out/coba_ping") / (f"{model}_quick" if quick else model)
-    settings = {"model": model, "quick": quick, "rate_ceiling": rate_ceiling}
+    settings: dict[str, Any] = {"model": model, "quick": quick, "rate_ceiling": rate_ceiling}
     nets = {seed: protocol.network(model, seed) for seed in seeds}
 
     with checkpoints.claim(out):
@@ -96,7 +96,8 @@ def history_table(model: str, rows: dict[int, list[dict[str, float]]]) -> pd.Dat
 def draw_rhythm(model: str, runs: dict[int, Fit], validation: Dataset, out: Path) -> list[float]:
     """Draw the first seed's raster and every seed's spectrum, and return the spectra's peaks."""
     inputs = validation.inputs[:SPECTRUM_TRIALS]
-    spectra, figures = {}, {}
+    spectra = {}
+    figures: dict[str, Any] = {}
     for seed, run in runs.items():
         hidden = [name for name in ("e", "i") if name in run.net.populations]
         traces = snn.simulate(run.net, inputs, record=[snn.Record(f"{n}.spikes", form="events") for n in hidden]).traces

@@ -16,7 +16,8 @@ def plot_trial(spikes: Mapping[str, Events], dt_ms: float, title: str) -> Figure
     axes = figure.subplots(len(spikes), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     for colour, (axis, (name, events)) in enumerate(zip(axes, spikes.items(), strict=True)):
         first = events.sample == 0
-        axis.plot(events.step[first] * dt_ms, events.neuron[first], ".", color=f"C{colour}", ms=2, mew=0)
+        size = np.clip(300 / np.sqrt(1 + first.sum()), 2, 6)
+        axis.plot(events.step[first] * dt_ms, events.neuron[first], ".", color=f"C{colour}", ms=size, mew=0)
         axis.set(ylabel=f"{name} neuron", xlim=(0, events.shape[-2] * dt_ms), ylim=(-0.5, events.shape[-1] - 0.5))
     axes[0].set_title(title)
     axes[-1].set_xlabel("Time (ms)")

@@ -23,7 +23,7 @@ class Checkpoint(NamedTuple):
     settings: dict[str, Any]  # what identifies the run
     history: list[dict[str, float]]
     state: dict[str, Any]  # the last epoch's train state, as flax's state dict
-    best: dict[str, np.ndarray]  # the parameters of the epoch with the lowest validation loss
+    best: Any  # the parameters of the epoch with the lowest validation loss
 
 
 @contextmanager

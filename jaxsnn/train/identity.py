@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from jaxsnn.engine.events import Events
 from jaxsnn.engine.network import Network
@@ -61,7 +61,7 @@ def _responses(trainer: Trainer) -> list[float]:
     """An optimiser is a closure, so it is known by its steps on set gradients, early and late in its schedule."""
     state = trainer.init()
 
-    def respond(opt_state: Any, probe: tuple[Array, Array, Array]) -> tuple[Any, Array]:
+    def respond(opt_state: Any, probe: Any) -> tuple[Any, Any]:
         gradient, weight, later = probe
         gradients = jax.tree.map(lambda x: jnp.full_like(x, gradient), state.params)
         params = jax.tree.map(lambda x: jnp.full_like(x, weight), state.params)

@@ -188,7 +188,7 @@ class _Plan:
         checkpoints.refuse_other(folder, identity.differences(saved.settings, settings))
         if len(saved.history) > self.epochs:
             raise ValueError(f"{folder} holds {len(saved.history)} epochs; ask for that many or more")
-        if jax.tree.structure(saved.state) != jax.tree.structure(serialization.to_state_dict(state)):
+        if jax.tree.structure(saved.state) != jax.tree.structure(serialization.to_state_dict(state)):  # type: ignore[operator]
             checkpoints.refuse_other(folder, ["optimizer"])
         return Fit(trainer, seed, serialization.from_state_dict(state, saved.state), saved.best, saved.history)
 

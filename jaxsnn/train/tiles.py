@@ -28,7 +28,7 @@ class TileSum:
         self.event_room = 0
         if self.devices == 1:
             self.size = parallel.tile_size(batch_size, largest)
-            self.compiled = jax.jit(function)
+            self.compiled = parallel.jit(function)
         else:
             rounds = -(-batch_size // (largest * self.devices))
             self.size = -(-batch_size // (rounds * self.devices))
@@ -71,8 +71,8 @@ class TileSum:
         if (longest := max(map(len, lists))) >= self.event_room:
             self.event_room = 1 << max(longest * 3 // 2, 512).bit_length()
         dtype = np.result_type(*{x.dtype for x in lists})
-        return structure.unflatten(
-            evolve(x.padded(self.event_room), dtype=dtype) if isinstance(x, Events) else x for x in leaves
+        return jax.tree.unflatten(
+            structure, [evolve(x.padded(self.event_room), dtype=dtype) if isinstance(x, Events) else x for x in leaves]
         )
 
 

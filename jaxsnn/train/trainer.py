@@ -17,7 +17,7 @@ from jaxsnn.train.dataset import Batch
 from jaxsnn.train.objective import Metrics, Objective
 from jaxsnn.train.selection import WEIGHTS, Constraint, Patterns, check_constraint, constrain, select
 
-Params = dict[str, Any]
+Params = Mapping[str, Any]
 
 
 class TrainState(train_state.TrainState):
@@ -73,7 +73,7 @@ class Trainer(Node):
 
     def init(self) -> TrainState:
         initial = self.net.params()
-        params = {path: jnp.asarray(initial[path]) for path in self.trainable}
+        params: Any = {path: jnp.asarray(initial[path]) for path in self.trainable}
         zero = jnp.zeros((), jnp.int32)
         return TrainState(zero, self.loss, params, self.optimizer, self.optimizer.init(params), zero)
 

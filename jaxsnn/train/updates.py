@@ -26,7 +26,11 @@ class ParallelUpdate:
     def __init__(self, trainers: Trainer | Sequence[Trainer], batch_size: int, tile: int | None = None) -> None:
         trainers = [trainers] if isinstance(trainers, Trainer) else trainers
         self.batch_size = checks.whole_number("batch_size", batch_size, low=1)
-        tile = tile_limit(trainers[0].net, len(trainers)) if tile is None else checks.whole_number("tile", tile, low=1)
+        tile = (
+            tile_limit(trainers[0].net, len(trainers), for_gradients=True)
+            if tile is None
+            else checks.whole_number("tile", tile, low=1)
+        )
         own, rebuild = _differences(trainers)
         each = jax.vmap if len(trainers) > 1 else lambda function: function
 
