@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import jax
 import pandas as pd
 import typer
 
 import jaxsnn as snn
-from jaxsnn import experiment
+from jaxsnn import experiment, hosts
 from jaxsnn.files import atomic_path
 from jaxsnn.models.coba_ping import DT_MS
 from jaxsnn.plots.rhythm import plot_spectra, plot_trial
@@ -42,7 +41,7 @@ def main(
     nets = {seed: protocol.network(model, seed) for seed in seeds}
 
     with checkpoints.claim(out):
-        rows = earlier_rows(out, settings)
+        rows = hosts.from_first(lambda: earlier_rows(out, settings))
         training, validation = protocol.datasets(data)
 
         def write_run(run: Fit) -> None:
@@ -62,7 +61,7 @@ def main(
             on_epoch=write_run,
             progress=True,
         )
-        if jax.process_index() > 0:
+        if not hosts.is_first():
             return
         for run in runs.values():
             write_run(run)

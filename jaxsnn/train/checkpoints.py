@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
-import jax
-import numpy as np
 from flax import serialization
-from jax.experimental import multihost_utils
 
+from jaxsnn import hosts
 from jaxsnn.files import PathLike, atomic_path
 
 FORMAT, VERSION = "jaxsnn checkpoint", 1
@@ -30,12 +28,15 @@ class Checkpoint(NamedTuple):
 def claim(folder: PathLike) -> Iterator[None]:
     """Keep other runs out of `folder`. The claim ends with the process, however that ends."""
     lock = filelock.FileLock(Path(folder) / ".lock", blocking=False)
-    if jax.process_index() == 0:
+
+    def acquire() -> None:
         Path(folder).mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire()
         except filelock.Timeout:
             raise ValueError(f"another run is training in {folder}; wait for it, or use another folder") from None
+
+    hosts.from_first(acquire)
     try:
         yield
     finally:
@@ -48,7 +49,7 @@ def refuse_other(folder: PathLike, changed: list[str]) -> None:
 
 
 def write_checkpoint(folder: PathLike, checkpoint: Checkpoint) -> None:
-    if jax.process_index() == 0:
+    if hosts.is_first():
         notes = json.dumps([checkpoint.settings, checkpoint.history])
         body = serialization.msgpack_serialize({"notes": notes, "state": checkpoint.state, "best": checkpoint.best})
         whole = {"format": FORMAT, "version": VERSION, "crc32": zlib.crc32(body), "body": body}
@@ -56,20 +57,14 @@ def write_checkpoint(folder: PathLike, checkpoint: Checkpoint) -> None:
             scratch.write_bytes(serialization.msgpack_serialize(whole))
 
 
-def read_checkpoint(folder: PathLike) -> Checkpoint:
-    return _decode(Path(folder) / FILE, (Path(folder) / FILE).read_bytes())
-
-
 def find_checkpoint(folder: PathLike) -> Checkpoint | None:
     """What the first process finds in `folder`, on every process: hosts need not share a disk."""
+    return hosts.from_first(lambda: read_checkpoint(folder) if (Path(folder) / FILE).exists() else None)
+
+
+def read_checkpoint(folder: PathLike) -> Checkpoint:
     path = Path(folder) / FILE
-    content = path.read_bytes() or b"\0" if jax.process_index() == 0 and path.exists() else b""
-    if jax.process_count() > 1 and (size := int(multihost_utils.broadcast_one_to_all(np.uint32(len(content))))):
-        content = multihost_utils.broadcast_one_to_all(np.frombuffer(content.ljust(size), np.uint8)).tobytes()
-    return _decode(path, content) if content else None
-
-
-def _decode(path: Path, content: bytes) -> Checkpoint:
+    content = path.read_bytes()
     try:
         whole = serialization.msgpack_restore(content)
         newer = whole["format"] == FORMAT and whole["version"] > VERSION

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from flax import serialization
 
-from jaxsnn import checks
+from jaxsnn import checks, hosts
 from jaxsnn.arithmetic.floats import Float
 from jaxsnn.console import progress_bar
 from jaxsnn.engine.network import Network
@@ -152,7 +152,7 @@ class _Plan:
         with runs[0][0].objective.arithmetic.precision(), ExitStack() as stack:
             fits = {seed: self._open(trainer, seed, folder, stack) for trainer, seed, folder in runs}
             work = sum(self.epochs - each.epoch for each in fits.values()) * len(self.training)
-            tick = stack.enter_context(progress_bar("Training", work, self.progress and jax.process_index() == 0))
+            tick = stack.enter_context(progress_bar("Training", work, self.progress and hosts.is_first()))
             while waiting := [each for each in fits.values() if each.epoch < self.epochs]:
                 # Seeds that were stopped at different epochs catch up with each other first.
                 waiting = waiting if together else waiting[:1]
@@ -209,6 +209,6 @@ class _Plan:
             folder, settings = self.folders[run.seed]
             saved = checkpoints.Checkpoint(settings, run.rows, serialization.to_state_dict(state), run.best_params)
             checkpoints.write_checkpoint(folder, saved)
-        if self.on_epoch is not None and jax.process_index() == 0:
+        if self.on_epoch is not None and hosts.is_first():
             self.on_epoch(run)
         return run
