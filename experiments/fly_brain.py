@@ -88,7 +88,7 @@ def main(
         )
         rate_tables.append(table.sort_values("rate_hz", ascending=False, kind="stable"))
         conditions.append(
-            {"stimulus_hz": hz, "spikes": len(spikes), "firing_neurons": len(firing), "overflows": run.overflows}
+            {"stimulus_hz": hz, "spikes": len(spikes), "firing_neurons": len(firing), "overflows": run.overflows.sum()}
         )
         if arithmetic.lower() != "float64":
             conditions[-1] |= agreement(net, events, arithmetic)

@@ -88,7 +88,7 @@ def _step(
     kept = {key: x if isinstance(x, Countdown) else ops.load(x) for key, x in cells.variables.items()}
     results = model.step(ops, population.load(ops), SimpleNamespace(**kept), SimpleNamespace(**inputs))
 
-    recordable = [key for key, value in results.items() if not isinstance(value, Countdown)]
+    recordable = sorted(key for key, value in results.items() if not isinstance(value, Countdown))
     for variable in traced:
         checks.one_of(f"the variable to record from {type(model).__name__}", variable, recordable)
     if missing := sorted(kept.keys() - results.keys()):

@@ -1,0 +1,133 @@
+"""The engine inside a user's own jit, vmap, grad and scan."""
+
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import oracle
+import pytest
+
+import jaxsnn as snn
+
+RANDOM = np.random.default_rng(0)
+SPIKES = RANDOM.random((4, 24, 3)) < 0.4
+W_IN, W_LOOP = RANDOM.uniform(0, 0.8, (3, 5)), RANDOM.normal(0, 0.3, (5, 5))
+PRE, POST = np.indices((5, 5)).reshape(2, -1)
+
+
+def network(route="matrix", decay=0.9):
+    dense = route in ("matrix", "events")
+    loop = (
+        snn.Dense("h", "h", W_LOOP, 2, route=route)
+        if dense
+        else snn.Sparse("h", "h", PRE, POST, W_LOOP.ravel(), 2, route=route)
+    )
+    return snn.Network(
+        {"h": snn.LIF(5, decay=decay)},
+        {"in": snn.Dense("input", "h", W_IN, route=route if dense else "matrix"), "loop": loop},
+    )
+
+
+def plain_loss(params, spikes):
+    """The same network as one plain scan, with the default surrogate."""
+
+    def step(carry, x):
+        v, older, newer = carry
+        u = (
+            params["h.decay"] * v
+            + params["h.bias"]
+            + x @ params["in.weights"]
+            + older @ params["loop.weights"].reshape(5, 5)
+        )
+        y = u - params["h.threshold"]
+        soft = y / (1 + 5 * jnp.abs(y))
+        s = (y >= 0) + soft - jax.lax.stop_gradient(soft)
+        return (jnp.where(y >= 0, 0, u), newer, s), (u, s)
+
+    u, s = jax.lax.scan(step, (jnp.zeros(5),) * 3, spikes.astype(jnp.float32))[1]
+    return jnp.sum(u.mean(0) ** 2 + s.sum(0))
+
+
+@pytest.mark.parametrize("route", ["matrix", "events", "auto", "segment_sum"])
+def test_checkpointed_gradients_under_vmap_equal_plain_autodiff(route):
+    net = network(route)
+
+    def loss(params, spikes):
+        run = snn.simulate(net.with_params(params), spikes, mean="h.u", chunk=10)
+        return jnp.sum(run.means["h.u"] ** 2 + run.counts["h"])
+
+    def gradient(of):
+        return jax.jit(jax.grad(lambda params: jax.vmap(of, (None, 0))(params, SPIKES).sum()))(net.params())
+
+    got, expected = gradient(loss), gradient(plain_loss)
+    for path in expected:
+        assert np.abs(expected[path]).max() > 0
+        np.testing.assert_allclose(got[path], expected[path], rtol=2e-4, atol=1e-5, err_msg=path)
+
+
+@pytest.mark.parametrize("route", ["matrix", "auto"])
+def test_a_stacked_grid_under_vmap_equals_python_integers(route):
+    net, fmt = network(route), snn.Fixed("Q16.16")
+    nets, axes = snn.stack_grid(net, {"h.decay": [0.3, 0.9], "loop.scale": [1, 0.1, -2]}, fmt)
+    run = jax.jit(jax.vmap(lambda each: snn.simulate(each, SPIKES[0], record="h.v"), (axes,)))(nets)
+    for row, (decay, scale) in enumerate((d, s) for d in [0.3, 0.9] for s in [1, 0.1, -2]):
+        expected, _ = oracle.run(net.with_params({"h.decay": decay, "loop.scale": scale}), SPIKES[0], fmt)
+        np.testing.assert_array_equal(run.traces["h.v"][row], expected["h.v"])
+
+
+@pytest.mark.parametrize("arithmetic", ["float32", "Q8.8"])
+def test_steps_in_a_scan_keep_their_dtypes_and_equal_simulate(arithmetic):
+    net = network("auto")
+    with jax.numpy_dtype_promotion("strict"):
+        _, outputs = jax.lax.scan(lambda state, x: snn.step(net, state, x), snn.init(net, arithmetic), SPIKES[0])
+    expected = snn.simulate(net, SPIKES[0], arithmetic, record="h.spikes").traces["h.spikes"]
+    assert expected.any()
+    np.testing.assert_array_equal(outputs["h"], expected)
+
+
+def test_new_values_compile_nothing(caplog):
+    traces = []
+    counts = jax.jit(lambda net: traces.append(1) or snn.simulate(net, SPIKES).counts["h"])
+    results = [counts(snn.quantize(network(decay=decay), "Q16.16")).sum() for decay in (1, 0.5, np.float32(0.7))]
+    assert (len(traces), len(set(map(int, results)))) == (1, 3)
+
+    snn.simulate(network(), SPIKES, "Q16.16")
+    with jax.log_compiles():
+        snn.simulate(network(decay=1).with_params({"in.weights": 3 * W_IN}), SPIKES, "Q16.16")
+    assert "Compiling" not in caplog.text
+
+
+def test_float64_is_never_silently_float32():
+    run = jax.jit(lambda x: snn.simulate(network(), x, "float64", record="h.v").traces["h.v"])
+    with pytest.raises(ValueError, match="enable_x64"):
+        run(SPIKES[0])
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(run(SPIKES[0]), oracle.run(network(), SPIKES[0])[0]["h.v"], rtol=1e-13)
+
+
+def test_traced_floats_are_not_encoded():
+    with pytest.raises(ValueError, match=r"snn\.quantize"):
+        jax.jit(lambda net: snn.simulate(net, SPIKES, "Q16.16").counts)(network())
+
+
+@pytest.mark.parametrize("route", ["matrix", "events", "auto"])
+def test_the_hot_paths_lower_for_cuda_without_64_bit_integers_or_tf32(route, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    net = network(route)
+    fixed = jax.jit(lambda each: snn.simulate(each, SPIKES).counts)
+    gradient = jax.jit(jax.grad(lambda p: snn.simulate(net.with_params(p), SPIKES).counts["h"].sum()))
+    for function, argument in (fixed, snn.quantize(net, "Q16.16")), (gradient, net.params()):
+        text = jax.export.export(function, platforms=["cuda"])(argument).mlir_module()
+        products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+        assert products
+        assert all("HIGHEST" in line for line in products)
+        assert "popcnt" not in text  # the CPU's event loops
+        assert "xf64" not in text
+
+
+def test_importing_changes_no_setting():
+    program = "import jax; before = dict(jax.config.values); from jaxsnn import simulate, sweep, Fixed\n"
+    program += "assert all(jax.config.values[key] == value for key, value in before.items())"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
