@@ -18,7 +18,7 @@ def plot_aucs(aucs: pd.DataFrame) -> Figure:
             axis.set_yticks(range(len(own)), own["predictor"] + " → " + own["target"])
         axis.axvline(0.5, color="0.6", ls=":")
         axis.set(title=f"{drive} drive", xlabel="AUC, with its 95% interval over networks", xlim=(0, 1.02))
-        axis.legend(title="rate failures", frameon=False, loc="upper left")
+        axis.legend(title="Rate failures", loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2)
     axes[0].invert_yaxis()
     return figure
 
