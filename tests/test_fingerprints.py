@@ -1,0 +1,44 @@
+"""Fixed point gives the fingerprints recorded on a CPU, on whichever device runs this; floats replay."""
+
+import numpy as np
+import pytest
+
+import jaxsnn as snn
+
+
+def spread(count, low, high):
+    """Irregular numbers that depend on no random generator's version."""
+    return low + (high - low) * (np.arange(count) * 2654435761 % 2**32) / 2**32
+
+
+def layers():
+    weights = {name: spread(a * b, -0.2, 0.203).reshape(a, b) for name, a, b in [("in", 300, 600), ("loop", 600, 600)]}
+    projections = {"in": snn.Dense("input", "n", weights["in"]), "loop": snn.Dense("n", "n", weights["loop"], 1)}
+    return snn.Network({"n": snn.LIF(600, reset="subtract")}, projections), snn.Poisson(np.full((4, 300), 0.1))
+
+
+def graph():
+    pre, post = spread(400_000, 0, 1) ** 2 * 20_000, np.arange(400_000) * 7919 % 20_000
+    loop = snn.Sparse("n", "n", pre.astype(int), post, np.rint(spread(400_000, -20, 30))[::-1], delay=3, scale=0.002)
+    return snn.Network({"n": snn.LIF(20_000, bias=spread(20_000, 0, 0.13), refractory=4)}, {"loop": loop}), None
+
+
+def fingerprint(build, arithmetic):
+    return snn.fingerprint(snn.simulate(*build(), arithmetic, steps=120, record=snn.Record("n.spikes", form="digest")))
+
+
+@pytest.mark.parametrize(
+    ("build", "arithmetic", "recorded"),
+    [
+        (layers, snn.Fixed("Q16.16"), "43a6e73e7b71c069"),
+        (layers, snn.Fixed("Q4.28", "even", "wrap"), "1ef762f6df5ff286"),
+        (graph, snn.Fixed("Q16.16"), "1c1197a036e5a971"),
+    ],
+)
+def test_fixed_point_has_the_recorded_fingerprint(build, arithmetic, recorded):
+    assert fingerprint(build, arithmetic)[:16] == recorded
+
+
+@pytest.mark.parametrize("build", [layers, graph])
+def test_a_float_replay_is_identical(build):
+    assert fingerprint(build, "float32") == fingerprint(build, "float32")
