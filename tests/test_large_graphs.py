@@ -72,3 +72,10 @@ def test_the_active_set_equals_stepping_all_until_and_after_it_is_outgrown(arith
     got = run("auto")
     assert (stepped[0], stepped[-1]) == (active_set._SMALLEST_PART, 9000)
     jax.tree.map(np.testing.assert_array_equal, got, expected)
+
+
+def test_sleeping_neurons_have_their_margins():
+    inputs = np.arange(100)[:, None] < [3, 5]
+    got, expected = (snn.compare(wave(route)[0], inputs, margins=True, chunk=4) for route in ("auto", "segment_sum"))
+    np.testing.assert_array_equal(got.neuron_margins["n"], expected.neuron_margins["n"])
+    assert 7000 < np.count_nonzero(got.neuron_margins["n"] == 1) < 9000

@@ -39,10 +39,12 @@ class ActiveSet:
         names = [name for name in self.program.spiking if worthwhile and _may_sleep(name, setup)]
         # The neurons whose edges are in the part. Restless ones, and those that inputs reach, will likely fire.
         self.senders = {name: np.zeros(self.program.populations[name].size, bool) for name in names}
+        self.rested: list[Any] = []  # by lane: the tallies after a step at rest
         if names:
             self.senders = self._reached()
             for program, lane in zip(setup.programs, progress.lanes, strict=True):
-                restless = _restless(evolve(program, links={}), lane.state)
+                restless, rested = _rest(evolve(program, links={}), lane.state)
+                self.rested.append(rested)
                 self.senders = {name: known | np.asarray(restless[name]) for name, known in self.senders.items()}
 
     def run(self, chunk: int, on_segment: Callable[[Segment], None]) -> tuple[Progress, int]:
@@ -61,6 +63,11 @@ class ActiveSet:
                     break
                 runner.progress, done, stride = after, done + segment.steps, 2 * max(segment.steps, chunk)
                 on_segment(segment._replace(columns=columns))
+            if done and self.rested:
+                # Whoever is outside the part has now rested, which may set a tally such as its margin.
+                for lane in whole.lanes:
+                    rested = self.rested.pop(0)
+                    lane.state.tallies.update({name: jax.tree.map(np.array, rested[name]) for name in members})
             whole = _each_population(
                 functools.partial(_put_back, members), members, jax.device_get(runner.progress), whole
             )
@@ -152,15 +159,16 @@ def _may_sleep(name: str, setup: Setup) -> bool:
 
 
 @jax.jit
-def _restless(unconnected: Program, state: State) -> dict[str, Any]:
-    """The neurons that one step without input changes, and those with spikes on their way."""
-    after, traces = advance(unconnected, evolve(state, history={}), {}, 1, ())
+def _rest(unconnected: Program, state: State) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Who is restless without input or has spikes on their way, and the tallies after one such step."""
+    first, traces = advance(unconnected, evolve(state, history={}), {}, 1, ())
+    second, _ = advance(unconnected, first, {}, 1, ())
     restless = {}
     for name in unconnected.spiking:
-        changed = jax.tree.map(jnp.not_equal, *((each.variables[name], each.tallies[name]) for each in (state, after)))
-        signs = jax.tree.leaves((changed, traces[name]["spikes"], state.history.get(name)))
+        before, after = (state.variables[name], first.tallies[name]), (first.variables[name], second.tallies[name])
+        signs = jax.tree.leaves((jax.tree.map(jnp.not_equal, before, after), traces[name], state.history.get(name)))
         restless[name] = functools.reduce(jnp.logical_or, [x.reshape(-1, x.shape[-1]).any(0) for x in signs])
-    return restless
+    return restless, first.tallies
 
 
 def _each_population(function: Callable[..., Any], members: Members, first: Progress, *rest: Progress) -> Progress:
