@@ -59,7 +59,11 @@ def main(
                 if classification
                 else snn.data.select_flywire(where, data)
             )
-            indices += list(graph.index(members))
+            present = np.flatnonzero(np.isin(graph.ids.astype(str), members.astype(str)))
+            if not len(present):
+                raise ValueError(f"none of the {len(members):,} neurons with {' and '.join(where)} is in the graph")
+            print(f"{' and '.join(where)}: {len(members):,} neurons, {len(present):,} of them in the graph")
+            indices += list(present)
         return np.unique(np.array(indices, int))
 
     if stimulus:
@@ -69,7 +73,9 @@ def main(
         generated = quick and not (connections or partial)
         driven = np.arange(20) if unnamed and generated else chosen(stimulate, SUGAR if unnamed else stimulate_class)
         shape = (trials, len(driven))
-        stimuli = {hz: snn.Events.poisson(np.full(shape, hz * DT_MS / 1000), steps, seed) for hz in rates or [200.0]}
+        stimuli = {
+            hz: snn.Events.poisson(np.full(shape, hz * DT_MS / 1000), steps, seed) for hz in sorted(rates or [200.0])
+        }
     silenced = chosen(silence, silence_class)
     net = snn.models.fly_brain_network(graph, graph.ids[driven], graph.ids[silenced])
 
@@ -97,6 +103,7 @@ def main(
     constant = ["trial"] * (events.shape[0] == 1) + ["stimulus_hz"] * (len(stimuli) == 1)
     experiment.write_table(out / "spikes.csv", pd.concat(spike_tables).drop(columns=constant))
     experiment.write_table(out / "rates.csv", pd.concat(rate_tables).drop(columns=["stimulus_hz"] * bool(stimulus)))
+    # The raster shows the last condition, which is the highest rate.
     title = f"{stimulus.name if stimulus else f'{hz:g} Hz'}, {arithmetic}\n{graph.origin}"
     experiment.write_figure(out / "raster.png", plot_responders(spikes, driven, DT_MS, title))
     settings = {"graph": graph.description, "arithmetic": arithmetic, "steps": steps, "trials": events.shape[0]}

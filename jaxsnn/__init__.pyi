@@ -2,6 +2,7 @@ from . import data as data
 from . import models as models
 from . import train as train
 from .arithmetic.aware import Aware as Aware
+from .arithmetic.base import Real as Real
 from .arithmetic.fixed import Fixed as Fixed
 from .arithmetic.floats import Float as Float
 from .arithmetic.ops import Ops as Ops

@@ -54,6 +54,8 @@ class Neuron(Node):
             name, value = f"{model} {field.name}", vars(self)[field.name]
             if field.metadata.get("choices"):
                 checks.one_of(name, value, field.metadata["choices"])
+            if isinstance(field.default, bool) and value not in (True, False):
+                raise ValueError(f"{name} is {value!r}; expected True or False")
             if "role" not in field.metadata or (value is None and field.default is None):
                 continue
             value = (checks.whole_numbers if field.metadata["role"] == "steps" else checks.reals)(name, value)

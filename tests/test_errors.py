@@ -18,6 +18,8 @@ CASES = {
     r"decay has shape \(2,\); expected one number or shape \(3,\)": lambda: snn.LIF(3, decay=[0.1, 0.2]),
     r"threshold\[1\] is nan": lambda: snn.LIF(2, threshold=[1, np.nan]),
     "reset is 'soft'; expected one of 'zero'": lambda: snn.LIF(2, reset="soft"),
+    "strict is 'no'": lambda: snn.LIF(2, strict="no"),
+    "run it under jax.vmap": lambda: snn.simulate(snn.stack_grid(NET, {"a.decay": [0.1, 0.2, 0.3]})[0], X),
     "size is 0": lambda: snn.LIF(0),
     "refractory is 1.5": lambda: snn.LIF(2, refractory=1.5),
     "decay must be real numbers": lambda: snn.LIF(2, decay="0.9"),

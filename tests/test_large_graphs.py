@@ -8,6 +8,12 @@ import jaxsnn as snn
 from jaxsnn.engine import active_set, segments
 
 
+@pytest.fixture(autouse=True)
+def short_runs_use_the_active_set(monkeypatch):
+    monkeypatch.setattr(active_set, "_LEAST_WORK", 0)
+    monkeypatch.setattr(active_set, "_REBUILD_WORK", 0)
+
+
 def graph(route, size=300, edges=6000, bias=None, **options):
     random = np.random.default_rng(0)
     pre, post = (size * random.random(edges) ** 3).astype(int), random.integers(size, size=edges)

@@ -131,3 +131,35 @@ def test_importing_changes_no_setting():
     program = "import jax; before = dict(jax.config.values); from jaxsnn import simulate, sweep, Fixed\n"
     program += "assert all(jax.config.values[key] == value for key, value in before.items())"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize("route", ["auto", "events"])
+def test_gradients_pass_frozen_synapse_counts(route):
+    def gradient(weights, scale):
+        synapses = snn.Sparse("a", "b", [0, 1], [0, 1], weights, scale=scale)
+        synapses = synapses if route == "auto" else snn.Dense("a", "b", np.diag(weights), scale=scale, route=route)
+        net = snn.Network({"a": snn.LIF(2), "b": snn.Leaky(2)}, {"s": synapses})
+        return jax.grad(
+            lambda bias: snn.simulate(net.with_params({"a.bias": bias}), steps=10, mean="b.v").means["b.v"].sum()
+        )(0.4)
+
+    assert gradient([2, 3], 0.25) == pytest.approx(gradient([0.5, 0.75], None)) != 0
+
+
+def test_delayed_counts_stay_counts_in_a_scan():
+    net = snn.Network({"n": snn.Leaky(1, decay=0)}, {"in": snn.Dense("input", "n", [[0.25]], delay=1)})
+    state = snn.init(net, "Q4.4", input_dtype=np.int32)
+    _, outputs = jax.lax.scan(lambda state, x: snn.step(net, state, x), state, np.int32([[20], [0]]))
+    assert outputs["n"].ravel().tolist() == [0, 80]
+
+
+def test_encoded_inputs_pass_through_jit_under_strict_promotion():
+    fmt, values = snn.Fixed("Q4.28"), RANDOM.random((2, 24, 3)) / 2
+    net = network(decay=np.linspace(0.1, 0.5, 5))
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        run = jax.jit(lambda x, n: snn.simulate(net, x, fmt, record="h.v", mean=["h.u", "h.spikes"], lengths=n))(
+            snn.Real(fmt.encode(values)), np.array([24, 5])
+        )
+    expected, _ = oracle.run(net, values[0], fmt)
+    np.testing.assert_array_equal(run.traces["h.v"][0], expected["h.v"])
+    np.testing.assert_allclose(run.means["h.u"][0], fmt.decode(expected["h.u"]).mean(0), rtol=1e-5)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -21,9 +22,15 @@ Role = Literal["weight", "coefficient", "state"]
 
 
 class Real(Node):
-    """A real-valued signal in stored form. Any other signal is an array of spikes or spike counts."""
+    """A real-valued signal in stored form. Any other signal is an array of spikes or spike counts.
+
+    `Real(fmt.encode(values))` is an input that passes through `jit` without being rounded to float32.
+    """
 
     stored: Any
+
+    def __getitem__(self, index: Any) -> "Real":
+        return jax.tree.map(lambda x: x[index], self)
 
 
 class Tally(NamedTuple):

@@ -69,7 +69,8 @@ class Float(Arithmetic):
 
     def prepare(self, weights: Any, wiring: Wiring, signal: np.dtype | None) -> Any:
         # Synapse counts add as integers: half the memory traffic, and reproducible on a GPU.
-        if isinstance(weights, Scaled) and signal == np.dtype(bool) and not is_traced((weights, wiring)):
+        spikes_only = self.surrogate is None and signal == np.dtype(bool)  # integers would stop a gradient
+        if isinstance(weights, Scaled) and spikes_only and not is_traced((weights, wiring)):
             counts = weights.weights
             if not wiring.prefers_float and np.array_equal(counts, np.rint(counts)):
                 load = wiring.load(counts)

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsnn.engine.advance import advance
+from jaxsnn.engine.chunks import values_per_step
 from jaxsnn.engine.encoding import take_neurons
 from jaxsnn.engine.lanes import Progress, Setup
 from jaxsnn.engine.program import Link, Program
@@ -24,7 +25,8 @@ from jaxsnn.engine.wiring import Edges
 from jaxsnn.pytree import evolve
 
 _SMALLEST_PART = 2048  # parts come in powers of two, since each size compiles anew
-_FEWEST_STEPS = 100
+_LEAST_WORK = 2**25  # neuron-steps: a shorter run would not repay the compiling
+_REBUILD_WORK = 2**19  # the neuron-steps that take as long as building a part
 _LEAST_SAVING = 4  # a part must be this many times smaller than the whole to pay for its replays
 _LONGEST_SEGMENT = 256
 
@@ -35,7 +37,10 @@ class ActiveSet:
     def __init__(self, setup: Setup, progress: Progress, steps: int) -> None:
         self.setup, self.progress, self.steps = setup, progress, steps
         self.program = setup.programs[0]
-        worthwhile = steps >= _FEWEST_STEPS and jax.default_backend() == "cpu" and setup.watch.lengths is None
+        self.width = values_per_step(setup, progress)
+        worthwhile = (
+            steps * self.width >= _LEAST_WORK and jax.default_backend() == "cpu" and setup.watch.lengths is None
+        )
         names = [name for name in self.program.spiking if worthwhile and _may_sleep(name, setup)]
         # The neurons whose edges are in the part. Restless ones, and those that inputs reach, will likely fire.
         self.senders = {name: np.zeros(self.program.populations[name].size, bool) for name in names}
@@ -50,7 +55,12 @@ class ActiveSet:
     def run(self, chunk: int, on_segment: Callable[[Segment], None]) -> tuple[Progress, int]:
         """Run until the end, or until a part no longer pays. Returns the progress and the steps done."""
         done, stride, whole = 0, 4 * chunk, None
-        while done < self.steps and (members := self._members()):
+        # Rebuilding may use up half of what has been saved, and an advance of a tenth of the run.
+        rebuilt = 0
+        while (
+            done < self.steps and rebuilt <= self.width * (done / 2 + self.steps / 10) and (members := self._members())
+        ):
+            rebuilt += _REBUILD_WORK
             whole = whole or jax.tree.map(np.array, self.progress)
             part = _each_population(lambda name, x: x[..., members[name]], members, whole)
             runner = Runner(self._part(members), part, chunk, _LONGEST_SEGMENT)

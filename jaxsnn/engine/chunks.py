@@ -47,7 +47,7 @@ def choose(setup: Setup, progress: Progress, steps: int, chunk: int | None, *, f
     ideal = _VALUES.get(jax.default_backend(), _VALUES_ON_ACCELERATORS) // values_per_step(setup, progress)
     # Backpropagation keeps a state per chunk and every value within one: least for √steps.
     shortest = math.isqrt(steps) // 2 if for_gradients else 4
-    ideal = min(max(ideal, shortest, *periods), _LONGEST, steps)
+    ideal = min(max(1, ideal, shortest, *periods), _LONGEST, steps)
 
     def cost(length: int) -> float:
         exchanges = sum(math.log(min(period, ideal) / block_length(length, period)) for period in periods)

@@ -14,23 +14,24 @@ import numpy as np
 from jax import Array, lax
 
 Carry = TypeVar("Carry")
-_PIECE_BYTES = 128
-_EDGES_PER_TURN = 4
+_PIECE_BYTES = 208  # LLVM unrolls a shorter piece into scalar code, and XLA makes no loop over a longer one native
+_WEIGHT_BYTES_PER_TURN = 32
 
 
 def scatter_edges(signal: Array, weights: Array, post: Array, offsets: Array, targets: int) -> Array:
     """[rows, sources] to [rows, targets], adding the edges of each active source in their order."""
+    per_turn = _WEIGHT_BYTES_PER_TURN // max(4, weights.dtype.itemsize) // (1 if signal.dtype == bool else 2)
 
     def visit(totals: Array, row: Array, source: Array, value: Array | None) -> Array:
         def add_edges(first: Array, totals: Array) -> Array:
             # Past the source's last edge it adds zeros: fewer turns mean fewer mispredicted branches.
-            for edge in [first + index for index in range(_EDGES_PER_TURN)]:
+            for edge in [first + index for index in range(per_turn)]:
                 amount = jnp.where(edge < stop, _times(value, _at(weights, edge)), 0)
                 totals = _add_at(totals, row * targets + _at(post, edge), amount)
             return totals
 
         stop = _at(offsets, source + 1)
-        return _for(_at(offsets, source), stop, add_edges, totals, _EDGES_PER_TURN)
+        return _for(_at(offsets, source), stop, add_edges, totals, per_turn)
 
     return _for_each_event(signal, visit, jnp.zeros(len(signal) * targets, weights.dtype)).reshape(-1, targets)
 
@@ -38,8 +39,10 @@ def scatter_edges(signal: Array, weights: Array, post: Array, offsets: Array, ta
 def add_rows(signal: Array, matrix: Array, transpose: bool = False) -> Array:
     """signal @ matrix, or signal.T @ matrix."""
     width = matrix.shape[1]
-    length = next(n for n in range(_PIECE_BYTES // matrix.dtype.itemsize, 0, -1) if width % n == 0)
-    pieces, per_row = matrix.reshape(-1, length), width // length
+    length = min(width, _PIECE_BYTES // matrix.dtype.itemsize)
+    if signal.shape[0] < signal.shape[1]:  # too few rows to pay for padding the matrix
+        length = next(n for n in range(length, 0, -1) if width % n == 0)
+    pieces, per_row = jnp.pad(matrix, ((0, 0), (0, -width % length))).reshape(-1, length), -(-width // length)
 
     def visit(totals: Array, row: Array, source: Array, value: Array | None) -> Array:
         read, write = (row, source) if transpose else (source, row)
@@ -50,7 +53,7 @@ def add_rows(signal: Array, matrix: Array, transpose: bool = False) -> Array:
         return _for(0, per_row, add_piece, totals)
 
     totals = jnp.zeros((signal.shape[transpose] * per_row, length), matrix.dtype)
-    return _for_each_event(signal, visit, totals).reshape(-1, width)
+    return _for_each_event(signal, visit, totals).reshape(-1, per_row * length)[:, :width]
 
 
 def one_by_one(function: Callable[..., Array], *, rows_stack: bool) -> Callable[..., Array]:

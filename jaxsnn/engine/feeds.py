@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxsnn import checks
 from jaxsnn.arithmetic.base import Arithmetic, Real
+from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.engine.events import Events
 from jaxsnn.engine.network import Network
 from jaxsnn.engine.poisson import Poisson
@@ -17,7 +18,6 @@ from jaxsnn.pytree import Node, evolve, is_traced, static
 
 Signal = Any  # an array of spikes or counts, or a `Real`
 Kind = np.dtype | None  # the dtype of spikes or counts, or None for a real value
-_KINDS: list[Kind] = [np.dtype(bool), np.dtype(np.uint8), np.dtype(np.int32), None]  # each holds those before
 _EVENTS_AT_ONCE = 512
 
 
@@ -118,37 +118,41 @@ def make_feed(
 ) -> tuple[Feed, Mapping[str, Array]]:
     """A feed of the narrowest kind that holds the source and its delayed `past`, and its tallies."""
     tallies: Mapping[str, Array] = {}
+    kind = _wider(narrowest_kind(source, arithmetic), np.dtype(bool) if past is None else kind_of(past))
     if isinstance(source, Events):
-        kind: Kind = source.dtype
-        if not is_traced(source):
-            source = source.padded(1 << max(len(source) - 1, _EVENTS_AT_ONCE).bit_length())
-    elif isinstance(source, Poisson):
-        kind = np.dtype(bool)
-    else:
-        kind = narrowest_kind(source, arithmetic)
-        if kind is None:
-            stored, tallies = arithmetic.encode_input(source, f"input {name!r}")
-            source = Real(stored)
-        else:
-            source = source.astype(kind, copy=False)
-    if past is not None:
-        kind = max(kind, kind_of(past), key=lambda k: [str(each) for each in _KINDS].index(str(k)))
+        source = source if is_traced(source) else source.padded(1 << max(len(source) - 1, _EVENTS_AT_ONCE).bit_length())
+    elif isinstance(source, Real):
+        if not isinstance(arithmetic, Fixed) or source.stored.dtype != np.int32:
+            raise ValueError(f"input {name!r} is an snn.Real, which is for the int32 words of a fixed-point run")
+    elif kind is None and not isinstance(source, Poisson):
+        stored, tallies = arithmetic.encode_input(source, f"input {name!r}")
+        source = Real(stored)
+    elif not isinstance(source, Poisson):
+        source = source.astype(kind, copy=False)
     return Feed(source, np.int32(0), channels, batch, kind), tallies
 
 
 def narrowest_kind(values: Any, arithmetic: Arithmetic) -> Kind:
     """Narrow kinds need fewer products in fixed point, and give the same result."""
-    if values.dtype == bool:
-        return values.dtype
+    if isinstance(values, Real):
+        return None
+    if isinstance(values, Poisson):
+        return np.dtype(bool)
+    if isinstance(values, Events) or values.dtype == bool or is_traced(values):
+        return kind_for(values.dtype)
     integers = jnp.issubdtype(values.dtype, jnp.integer)
-    if is_traced(values):
-        return np.dtype(np.uint8 if values.dtype == np.uint8 else np.int32) if integers else None
     low, high = values.min(), values.max()
     if not integers and not (
         0 <= low <= high <= 255 and arithmetic.holds(int(high)) and (values == np.floor(values)).all()
     ):
         return None
     return np.dtype(np.int32 if low < 0 or high > 255 else np.uint8 if high > 1 else bool)
+
+
+def kind_for(dtype: Any) -> Kind:
+    """The kind that holds every value of a dtype."""
+    dtype = np.dtype(dtype)
+    return dtype if dtype in (bool, np.uint8) else np.dtype(np.int32) if dtype.kind in "iu" else None
 
 
 def kind_of(signal: Signal) -> Kind:
@@ -163,8 +167,12 @@ def widen(signal: Signal, kind: Kind, arithmetic: Arithmetic) -> Signal:
     return signal.astype(kind)
 
 
+def _wider(a: Kind, b: Kind) -> Kind:
+    return None if a is None or b is None else np.promote_types(a, b)
+
+
 def _source(name: str, source: Any) -> Any:
-    if isinstance(source, Events | Poisson):
+    if isinstance(source, Events | Poisson | Real):
         return source
     if is_traced(source):
         return jnp.asarray(source)
@@ -178,7 +186,7 @@ def _source(name: str, source: Any) -> Any:
 def _shape(source: Any) -> tuple[Any, ...]:
     if isinstance(source, Poisson):
         return (*source.chance.shape[:-1], None, source.chance.shape[-1])
-    return source.shape
+    return source.stored.shape if isinstance(source, Real) else source.shape
 
 
 def _rasterize(events: Events, start: Array, length: int) -> Array:

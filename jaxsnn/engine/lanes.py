@@ -96,6 +96,7 @@ def run_chunk(setup: Setup, progress: Progress, length: int) -> tuple[Progress, 
     return Progress(tuple(lanes), progress.step + length, divergence), tuple(recorded)
 
 
+@functools.partial(jax.jit, static_argnames=("steps", "chunk"))
 def run_traced(setup: Setup, progress: Progress, steps: int, chunk: int) -> tuple[Progress, tuple[Recorded, ...]]:
     """A whole run as a pure function. Backpropagation keeps one state per chunk, and recomputes the rest."""
     chunks, rest = divmod(steps, chunk)
@@ -117,8 +118,9 @@ def _lane(
     assert arithmetic is not None
     # Configurations share their inputs, which are then read, drawn and weighted only once.
     batch, fed = ((stack, *batch), (1, *batch)) if stack else (batch, batch)
-    if stack and inputs.batch:
-        net = evolve(net, populations=jax.tree.map(lambda x: x[:, None] if np.ndim(x) == 2 else x, net.populations))
+    if stack is None:
+        _refuse_stacked(net)
+    net = evolve(net, populations=jax.tree.map(functools.partial(_with_rank, len(batch) + 1), net.populations))
     fresh = states.start(net, arithmetic, batch, fed)
     if state is not None:
         states.check_fits(state, fresh)
@@ -136,6 +138,18 @@ def _lane(
     summed = [path for path in watch.means if not path.endswith(".spikes")]
     sums = {path: arithmetic.zero_total((*batch, net.sizes[path.rpartition(".")[0]])) for path in summed}
     return program, feeds, Lane(evolve(state, history=history, tallies=tallies), counts, sums)
+
+
+def _refuse_stacked(net: Network) -> None:
+    ranks = [(p, 1) for p in net.populations.values()] + [(p, p.weight_rank) for p in net.projections.values()]
+    if any(np.ndim(leaf) > rank for item, rank in ranks for leaf in jax.tree.leaves(item)):
+        raise ValueError("the network's leaves are stacked over several configurations; run it under jax.vmap")
+
+
+def _with_rank(rank: int, operand: Any) -> Any:
+    """An operand of [neurons] or [configurations, neurons], with an axis for each of the batch's."""
+    shape = np.shape(operand)
+    return operand.reshape(*shape[:-1], *[1] * (rank - len(shape)), shape[-1]) if shape else operand
 
 
 def _with_input_notes(tallies: dict[str, Any], notes: Mapping[str, Array], arithmetic: Arithmetic) -> dict[str, Any]:

@@ -49,6 +49,8 @@ class Dense(Projection):
     a few percent of the sources fire in a step. It has reverse-mode derivatives only.
     """
 
+    weight_rank = 2
+
     def __init__(
         self,
         source: str,
@@ -85,8 +87,8 @@ class Dense(Projection):
 class Sparse(Projection):
     """Edges `pre[k]` → `post[k]`. `weights` and `delay` are one number, or one per edge.
 
-    `route="events"` visits only the edges of sources that fire, and `"segment_sum"` all of them. Both
-    give the same bits. `"auto"` takes events on a CPU, and `segment_sum` on a GPU and for derivatives.
+    `route="segment_sum"` visits all edges. `"events"`, which `"auto"` picks, gives the same bits from the edges
+    of the sources that fire; it is for a CPU, and becomes `segment_sum` on a GPU and for derivatives.
     """
 
     pre: Any
@@ -94,6 +96,8 @@ class Sparse(Projection):
     lag: Any  # each edge's index into `delays`, or None where all are equal
     order: Any  # sorts the edges by lag and source, or None where they already are
     fan_in: int = static()
+
+    weight_rank = 1
 
     def __init__(
         self,
@@ -122,7 +126,7 @@ class Sparse(Projection):
             )
         if weights.ndim == 0:
             weights = array_module(weights).full(pre.shape, weights)
-        delays = np.flatnonzero(np.bincount(delay.ravel())) if delay.size else np.zeros(1, int)
+        delays = np.flatnonzero(np.bincount(delay.ravel())) if delay.size else np.ones(1, int)
         lag = np.searchsorted(delays, delay).astype(np.int32) if len(delays) > 1 else None
         vars(self).update(pre=pre, post=post, weights=weights, lag=lag, delays=tuple(delays.tolist()))
         vars(self).update(order=_sorting_order(pre, lag), fan_in=_fan_in_bound(post))

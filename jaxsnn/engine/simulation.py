@@ -14,12 +14,15 @@ from jaxsnn.console import progress_bar
 from jaxsnn.engine import chunks, host, lanes, recording
 from jaxsnn.engine import state as states
 from jaxsnn.engine.encoding import arithmetic_for, encode
-from jaxsnn.engine.feeds import Inputs, check_inputs, widen
+from jaxsnn.engine.feeds import Inputs, check_inputs, kind_for, widen
 from jaxsnn.engine.network import Network
+from jaxsnn.engine.poisson import Poisson
 from jaxsnn.engine.recording import Record
 from jaxsnn.engine.segments import Segment
 from jaxsnn.engine.state import State
 from jaxsnn.pytree import Node, array_module, evolve, is_traced, on_host, static
+
+_VAST_HISTORY = 2**20
 
 
 class Run(Node):
@@ -80,16 +83,12 @@ def simulate(
         shapes = {path: recording.shape_of(net, r, inputs.batch, inputs.steps) for path, r in records.items()}
         pure = not on_host() or is_traced((net, inputs, state, watch))
         running = arithmetic if pure else arithmetic.without_gradients()
-        recording.check_memory(
-            {p: math.prod(shapes[p]) * _itemsize(p, running) for p in records if records[p].form == "dense"}
-        )
-        if (
-            state is not None
-            and not is_traced(state)
-            and int(getattr(state, "clock", 0)) + inputs.steps > checks.INT32_MAX
-        ):
-            raise ValueError(f"the clock would pass {checks.INT32_MAX:,} steps")
+        sizes = {p: math.prod(shapes[p]) * _itemsize(p, running) for p, r in records.items() if r.form == "dense"}
+        recording.check_memory(sizes)
         setup, start = lanes.prepare([encode(net, running)], inputs, watch, state)
+        clock = start.lanes[0].state.clock
+        if not is_traced(clock) and int(clock) + inputs.steps > checks.INT32_MAX:
+            raise ValueError(f"the clock would pass {checks.INT32_MAX:,} steps")
         if pure:
             end, traces = _run_traced(setup, start, inputs.steps, chunk, records)
         else:
@@ -99,21 +98,20 @@ def simulate(
 
 
 def init(
-    net: Network, arithmetic: str | Arithmetic | None = None, *, batch: int | None = None, real_inputs: bool = False
+    net: Network, arithmetic: str | Arithmetic | None = None, *, batch: int | None = None, input_dtype: Any = bool
 ) -> State:
     """The state before the first step, for one sample or a batch.
 
-    Delayed inputs are remembered as booleans until something else arrives. To carry the state through a
-    `lax.scan` of real-valued delayed inputs, start with `real_inputs`.
+    The state holds the past of an input that has a delay, and widens it as other dtypes arrive. The carry
+    of a `lax.scan` can't change, so there give the `input_dtype` from the start.
     """
     arithmetic = arithmetic_for(net, arithmetic)
     with arithmetic.precision():
         shape = () if batch is None else (checks.whole_number("batch", batch, low=1),)
         state = states.start(encode(net, arithmetic), arithmetic, shape, shape)
-        delayed = [name for name in state.history if real_inputs and name not in net.populations]
-        return evolve(
-            state, history=state.history | {name: widen(state.history[name], None, arithmetic) for name in delayed}
-        )
+        delayed = state.history.keys() - net.populations.keys()
+        widened = {name: widen(state.history[name], kind_for(input_dtype), arithmetic) for name in delayed}
+        return evolve(state, history=state.history | widened)
 
 
 def step(
@@ -125,7 +123,9 @@ def step(
     """
     outputs = {name: f"{name}.{p.output}" for name, p in net.populations.items()}
     inputs = jax.tree.map(
-        lambda x: array_module(x).asarray(x)[..., None, :], inputs, is_leaf=lambda x: isinstance(x, list | tuple)
+        lambda x: x if isinstance(x, Poisson) else array_module(x).asarray(x)[..., None, :],
+        inputs,
+        is_leaf=lambda x: isinstance(x, list | tuple | Poisson),
     )
     run = simulate(net, inputs, arithmetic, steps=1, state=state, record=outputs.values())
     return run.state, {name: run.traces[path][..., 0, :] for name, path in outputs.items()}
@@ -195,14 +195,17 @@ def _result(
     for path in watch.means:
         totals, unit = lane.totals(path)
         taken = steps if watch.lengths is None else array_module(watch.lengths).maximum(watch.lengths, 1)[..., None]
-        means[path] = totals * unit / taken
+        xp, dtype = array_module(totals, taken), totals.dtype if totals.dtype.kind == "f" else float
+        means[path] = xp.asarray(totals, dtype) * unit / xp.asarray(taken, dtype)
     overflows = overflows_of(lane.state)
     if before is not None:
         overflows = {
             name: count - earlier
             for (name, count), earlier in zip(overflows.items(), overflows_of(before).values(), strict=True)
         }
-    state = states.adopted(lane.state, arithmetic)
+    # A state like `init`'s can be the carry of a user's scan, but a vast delay buffer is better left boolean.
+    vast = sum(past.size for past in jax.tree.leaves(lane.state.history)) > _VAST_HISTORY
+    state = evolve(lane.state, arithmetic=arithmetic) if vast else states.adopted(lane.state, arithmetic)
     return Run(lane.counts, traces, means, overflows, state, steps)
 
 

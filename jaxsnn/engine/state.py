@@ -61,9 +61,8 @@ def check_fits(state: State, fresh: State) -> None:
     """Refuse a state that another network, arithmetic or batch size made."""
 
     def layout(of: State) -> dict[str, Any]:
-        shapes = {
-            f"{p}.{name}": jax.tree.leaves(x)[0].shape for p in of.variables for name, x in of.variables[p].items()
-        }
+        variables = {f"{p}.{name}": jax.tree.leaves(x)[0] for p in of.variables for name, x in of.variables[p].items()}
+        shapes = {name: f"{x.shape} and dtype {x.dtype}" for name, x in variables.items()}
         return shapes | {f"the delay buffer of {s!r}": jax.tree.leaves(x)[0].shape for s, x in of.history.items()}
 
     if not isinstance(state, State):

@@ -71,4 +71,6 @@ def corpus_network(architecture: str, seed: int, drive: str = "constant", neuron
         populations[first] = LIF(sizes[first], bias=np.pad(levels, (0, sizes[first] - driven)))
         return Specimen(Network(populations, projections), None)
     projections["drive"] = Sparse("input", first, np.arange(driven), np.arange(driven), 2 * levels)
-    return Specimen(Network(populations, projections), Poisson(np.full(driven, 0.5), random.integers(2**32)))
+    return Specimen(
+        Network(populations, projections, {"input": driven}), Poisson(np.full(driven, 0.5), random.integers(2**32))
+    )

@@ -85,4 +85,4 @@ def fly_brain_network(graph: Connectome, stimulated: ArrayLike, silenced: ArrayL
         ),
         "stimulus": Sparse("input", "brain", np.arange(len(driven)), driven, 1, port="u", scale=MV_PER_STIMULUS),
     }
-    return Network({"brain": FlyNeuron(size, refractory=refractory)}, projections)
+    return Network({"brain": FlyNeuron(size, refractory=refractory)}, projections, {"input": max(1, len(driven))})

@@ -51,7 +51,10 @@ def run_batch(
                 tile = slice(first, first + size)
                 own = None if lengths is None else lengths[tile] if inputs.batch else lengths
                 watch = lanes.Watch({}, () if mean is None else (mean,), own)
-                setup, start = lanes.prepare(nets, inputs[tile] if inputs.batch else inputs, watch)
+                try:
+                    setup, start = lanes.prepare(nets, inputs[tile] if inputs.batch else inputs, watch)
+                except ValueError as error:
+                    raise ValueError(f"{error} (counting samples from {first})") if first else error from None
                 count = start.divergence.size
                 end = host.drive(setup, start, inputs.steps, chunk, on_segment=lambda done: tick(done.steps * count))
                 return measure(setup, end, inputs.steps if own is None else own)
