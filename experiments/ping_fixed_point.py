@@ -10,7 +10,6 @@ import typer
 import jaxsnn as snn
 from jaxsnn import experiment
 from jaxsnn.arithmetic.names import resolve_fixed
-from jaxsnn.files import atomic_path
 from jaxsnn.models.coba_ping import DT_MS, LOGITS
 from jaxsnn.plots.trained import plot_by_format
 from jaxsnn.spectra import gamma_peak
@@ -76,9 +75,8 @@ def main(
             experiment.write_table(out / "results.csv", pd.DataFrame(rows))
 
     results = pd.DataFrame(rows)
-    with atomic_path(out / "formats.png") as scratch:
-        figure = plot_by_format(results, "model", PANELS, f"COBA and PING in fixed point ({source})")
-        figure.savefig(scratch, dpi=60 if quick else 130)
+    figure = plot_by_format(results, "model", PANELS, f"COBA and PING in fixed point ({source})")
+    experiment.write_figure(out / "formats.png", figure)
     means = results.groupby(["model", "format"], sort=False)[["accuracy_float64", *PANELS, "overflows"]].mean()
     verdicts = {level: more_fragile(means[column]) for column, level in LEVELS.items()}
     settings = {"networks": list(subjects), "images": len(labels), "trials": min(trials, len(labels)), "quick": quick}

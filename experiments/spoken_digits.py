@@ -15,7 +15,6 @@ import jaxsnn as snn
 from jaxsnn import experiment, train
 from jaxsnn.arithmetic.names import resolve_fixed
 from jaxsnn.arithmetic.surrogates import Surrogate
-from jaxsnn.files import atomic_path
 from jaxsnn.models.spoken_digits import ADAPTIVE_BOUNDS, spoken_digits_network
 from jaxsnn.plots.trained import plot_by_format, plot_margins
 
@@ -99,8 +98,7 @@ def main(
         "margins": plot_margins(pd.DataFrame(margins), "run", title),
     }
     for name, figure in figures.items():
-        with atomic_path(out / f"{name}.png") as scratch:
-            figure.savefig(scratch, dpi=60 if quick else 130)
+        experiment.write_figure(out / f"{name}.png", figure)
     means = results.groupby(["run", "format"], sort=False)[["accuracy_float64", *PANELS, "overflows"]].mean()
     settings = {"seeds": seeds, "epochs": epochs, "controls": controls, "stand_in": stand_in, "quick": quick}
     experiment.write_summary(out, settings, {"data": samples.origin, "means": means.reset_index().to_dict("records")})
@@ -151,7 +149,7 @@ class Study:
         surrogate = SURROGATES.get(run.surrogate, SURROGATES[USUAL])  # a readout alone needs none
         aware = run.training == "aware"
         arithmetic = snn.Aware(FOUR_BIT_WEIGHTS, surrogate) if aware else snn.Float("float32", surrogate)
-        trainer = train.Trainer(net, train.Objective("out", arithmetic, chunk=BINS), optax.adam(rate), **options)
+        trainer = train.Trainer(net, train.Objective("out", arithmetic), optax.adam(rate), **options)
         fit = self.fit("-".join(map(str, run)), trainer, self.validation, run.seed, share)
         return run, fit.best_net, fit
 

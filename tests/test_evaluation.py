@@ -1,4 +1,4 @@
-"""Evaluation over a data set, and the STDP control."""
+"""Evaluation over a data set, and what the spoken-digit networks rest on: STDP and wide event-driven layers."""
 
 import jax
 import numpy as np
@@ -56,3 +56,18 @@ def test_stdp_sums_over_every_pair_of_spikes():
 
     assert spikes.any()
     np.testing.assert_allclose(-jax.jit(jax.grad(loss))(weights), (change - change.mean(0)) / 2, atol=1e-5)
+
+
+@pytest.mark.parametrize("steps", [2, 9])
+def test_event_route_of_a_layer_wider_than_its_pieces(steps):
+    """Inputs with more rows than channels go through a padded matrix, forward and back."""
+    random = np.random.default_rng(0)
+    counts, weights = random.poisson(0.7, (steps, 5)).astype(np.uint8), random.integers(-9, 9, (5, 128)) * 1.0
+
+    def squares(weights):
+        net = snn.Network({"n": snn.Leaky(128, decay=0.0)}, {"in": snn.Dense("input", "n", weights, route="events")})
+        return (snn.simulate(net, counts, record="n.v").traces["n.v"] ** 2).sum()
+
+    total, gradient = jax.jit(jax.value_and_grad(squares))(weights)
+    assert total == ((counts @ weights) ** 2).sum()
+    np.testing.assert_array_equal(gradient, 2 * counts.T @ (counts @ weights))
