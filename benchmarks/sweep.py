@@ -127,7 +127,7 @@ def snntorch(matrices: tuple[np.ndarray, ...], steps: int) -> Callable[[], Any]:
     def run() -> np.ndarray:
         v, spikes, counts = torch.zeros(3, len(decay), len(bias))
         for _ in range(steps):
-            spikes, v = neuron(spikes @ weights + bias, v)
+            spikes, v = neuron(spikes.double() @ weights + bias, v)
             counts += spikes
         return counts.sum(1).numpy()
 

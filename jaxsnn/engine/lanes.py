@@ -90,9 +90,8 @@ def run_chunk(setup: Setup, progress: Progress, length: int) -> tuple[Progress, 
         recorded.append({path: _trace(traces, path, arithmetic, neurons) for path, neurons in watch.traces.items()})
     divergence = progress.divergence
     if len(spikes) == 2 and spikes[0]:
-        differs = functools.reduce(jnp.logical_or, [(spikes[0][name] != spikes[1][name]).any(-1) for name in spikes[0]])
-        first = progress.step + jnp.argmax(differs, axis=0).astype(jnp.int32)
-        divergence = jnp.where((divergence < 0) & differs.any(0), first, divergence)
+        first = functools.reduce(jnp.minimum, [_first_difference(x, spikes[1][name]) for name, x in spikes[0].items()])
+        divergence = jnp.where((divergence < 0) & (first < length), progress.step + first, divergence)
     return Progress(tuple(lanes), progress.step + length, divergence), tuple(recorded)
 
 
@@ -170,6 +169,12 @@ def _masked(trace: Array, watch: Watch, start: Array) -> Array:
         return trace
     steps = (start + jnp.arange(len(trace), dtype=jnp.int32)).reshape(-1, *[1] * (trace.ndim - 1))
     return jnp.where(steps < watch.lengths[None, ..., None], trace, jnp.zeros_like(trace))
+
+
+def _first_difference(a: Array, b: Array) -> Array:
+    """The first step at which two chunks of spikes differ, or their length. Over time first, since that vectorises."""
+    steps = np.arange(len(a) + 1, dtype=np.uint8 if len(a) < 256 else np.int32)
+    return jnp.where(a != b, steps[:-1].reshape(-1, *[1] * (a.ndim - 1)), steps[-1]).min(0).min(-1).astype(jnp.int32)
 
 
 @jax.custom_jvp
