@@ -62,7 +62,7 @@ class ActiveSet:
         ):
             rebuilt += _REBUILD_WORK
             whole = whole or jax.tree.map(np.array, self.progress)
-            part = _each_population(lambda name, x: x[..., members[name]], members, whole)
+            part = _each_population(lambda name, x: x.take(members[name], -1), members, whole)
             runner = Runner(self._part(members), part, chunk, _LONGEST_SEGMENT)
             recorded = {path: path.rpartition(".")[0] for path, some in self.setup.watch.traces.items() if some is None}
             columns = {path: members[name] for path, name in recorded.items() if name in members}

@@ -31,16 +31,16 @@ class Runner:
     """Runs a fixed set of neurons, in segments of at most `longest` steps."""
 
     def __init__(self, setup: Setup, progress: Progress, chunk: int, longest: int) -> None:
-        # Event lists go to the device once, and dense inputs a piece at a time.
-        feeds = tuple(
-            {k: f if f.bytes_per_step else jax.device_put(f) for k, f in lane.items()} for lane in setup.feeds
-        )
-        self.setup = evolve(setup, programs=jax.device_put(setup.programs), feeds=feeds)
-        self.progress, self.chunk = jax.device_put(progress), chunk
+        self.setup, self.progress, self.chunk = setup, progress, chunk
         longest = min(longest, _SEGMENT_VALUES // values_per_step(setup, progress))
         self.capacity = max(1, min(longest, _SEGMENT_BYTES // _bytes_per_step(setup, progress)) // chunk)
 
     def segments(self, start: int, stop: int) -> Iterator[Segment]:
+        # Programs and event lists go to the device once, and dense inputs a piece at a time.
+        feeds = tuple(
+            {k: f if f.bytes_per_step else jax.device_put(f) for k, f in lane.items()} for lane in self.setup.feeds
+        )
+        self.setup = evolve(self.setup, programs=jax.device_put(self.setup.programs), feeds=feeds)
         while start < stop:
             # Waiting here keeps the host from running ahead, with a piece of input queued for every segment.
             jax.block_until_ready(self.progress)
