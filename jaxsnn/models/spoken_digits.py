@@ -30,7 +30,7 @@ def spoken_digits_network(
 
     def dense(source: str, target: str, delay: int = 0) -> Dense:
         weights = random.normal(0, sizes[source] ** -0.5, (sizes[source], sizes[target]))
-        return Dense(source, target, weights, delay, route="matrix" if delay or target == "out" else "events")
+        return Dense(source, target, weights, delay, route="matrix" if delay else "events")
 
     def adaptive(size: int) -> AdaptiveLIF:
         ranges = {"decay": (0.4, 0.9), "adaptation_decay": (0.8, 0.98), "coupling": (0, 0.3), "jump": (0, 0.5)}
