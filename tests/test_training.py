@@ -256,3 +256,13 @@ def fit_on(inputs=None, labels=None, lengths=None):
 def test_bad_input_is_refused_by_name(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_an_optimiser_that_accumulates_and_holds_a_random_key_resumes(tmp_path):
+    net = snn.Network({"out": snn.Leaky(2)}, {"in": snn.Dense("input", "out", np.ones((task.CHANNELS, 2)))})
+    learner = train.Trainer(net, "out", optax.MultiSteps(optax.noisy_sgd(0.1, key=0), 2))
+    data = train.Dataset(*task.counts(6))
+    whole = train.fit(learner, data, epochs=2, batch_size=2)
+    for epochs in 1, 2:
+        resumed = train.fit(learner, data, epochs=epochs, batch_size=2, folder=tmp_path)
+    assert resumed.rows == whole.rows

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
+import jax
 from flax import serialization
 
 from jaxsnn import hosts
@@ -46,6 +47,22 @@ def claim(folder: PathLike) -> Iterator[None]:
 def refuse_other(folder: PathLike, changed: list[str]) -> None:
     if changed:
         raise ValueError(f"{folder} holds a run with other settings ({', '.join(changed)}); use another folder")
+
+
+def pack_state(state: Any) -> dict[str, Any]:
+    """Flax's state dict. The random keys that noisy optimisers hold become integers, which a file can take."""
+    return serialization.to_state_dict(jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else x, state))
+
+
+def unpack_state(template: Any, packed: dict[str, Any]) -> Any:
+    def unpack(like: Any, x: Any) -> Any:
+        return jax.random.wrap_key_data(x, impl=jax.random.key_impl(like)) if _is_key(like) else x
+
+    return jax.tree.map(unpack, template, serialization.from_state_dict(template, packed))
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def write_checkpoint(folder: PathLike, checkpoint: Checkpoint) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from flax import serialization
 
 from jaxsnn import checks, hosts
 from jaxsnn.arithmetic.floats import Float
@@ -188,9 +187,9 @@ class _Plan:
         checkpoints.refuse_other(folder, identity.differences(saved.settings, settings))
         if len(saved.history) > self.epochs:
             raise ValueError(f"{folder} holds {len(saved.history)} epochs; ask for that many or more")
-        if jax.tree.structure(saved.state) != jax.tree.structure(serialization.to_state_dict(state)):  # type: ignore[operator]
+        if jax.tree.structure(saved.state) != jax.tree.structure(checkpoints.pack_state(state)):  # type: ignore[operator]
             checkpoints.refuse_other(folder, ["optimizer"])
-        return Fit(trainer, seed, serialization.from_state_dict(state, saved.state), saved.best, saved.history)
+        return Fit(trainer, seed, checkpoints.unpack_state(state, saved.state), saved.best, saved.history)
 
     def _finish_epoch(self, before: Fit, state: TrainState, metrics: Mapping[str, float]) -> Fit:
         run = replace(before, state=state)
@@ -207,7 +206,7 @@ class _Plan:
             run = replace(run, best_params=state.params)
         if run.seed in self.folders:
             folder, settings = self.folders[run.seed]
-            saved = checkpoints.Checkpoint(settings, run.rows, serialization.to_state_dict(state), run.best_params)
+            saved = checkpoints.Checkpoint(settings, run.rows, checkpoints.pack_state(state), run.best_params)
             checkpoints.write_checkpoint(folder, saved)
         if self.on_epoch is not None and hosts.is_first():
             self.on_epoch(run)

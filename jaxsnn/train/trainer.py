@@ -47,7 +47,7 @@ class Trainer(Node):
         self,
         net: Network,
         objective: Objective | str,
-        optimizer: optax.GradientTransformation,
+        optimizer: optax.GradientTransformation | optax.MultiSteps,
         *,
         trainable: Patterns = WEIGHTS,
         constraints: Mapping[str, Constraint] | None = None,
@@ -60,6 +60,8 @@ class Trainer(Node):
                 f"spikes carry no gradient in {objective.arithmetic!r}; "
                 "expected a Float with a surrogate, or a quantisation-aware arithmetic"
             )
+        if isinstance(optimizer, optax.MultiSteps):
+            optimizer = optimizer.gradient_transformation()
         if not isinstance(optimizer, optax.GradientTransformation):
             raise ValueError(f"optimizer is {optimizer!r}; expected an optax optimiser, such as optax.adam(1e-3)")
         if not (paths := select(net.params(), trainable, "trainable")):
