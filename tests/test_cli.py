@@ -249,3 +249,25 @@ def test_a_nir_file_takes_frames_and_names_its_output(jaxsnn):
     np.save("frames.npy", SPIKES.reshape(40, 2, 3))
     jaxsnn("run frames.nir --dt 1 --input frames.npy --out run.npz")
     np.testing.assert_array_equal(np.load("run.npz")["output"], SPIKES)
+
+
+def test_only_the_first_process_of_a_job_writes_and_prints(jaxsnn, monkeypatch):
+    monkeypatch.setattr("jax.distributed.is_initialized", lambda: True)
+    monkeypatch.setattr("jax.process_index", lambda: 1)
+    before = set(Path().iterdir())
+    assert jaxsnn(f"run {SAVED} --out run.npz --plot run.png") == jaxsnn(f"export {SAVED} --out vectors") == ""
+    assert set(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"run {SAVED} --out .", "is the folder"),
+        (f"export {SAVED} --out net.snn", "is a file"),
+        ("export net.snn --input words.npz --out .", "would overwrite"),
+    ],
+)
+def test_an_unusable_out_is_refused_before_the_run(jaxsnn, line, message):
+    np.savez("words.npz", SPIKES)
+    with pytest.raises(SystemExit, match=message):
+        jaxsnn(line)

@@ -166,3 +166,12 @@ def test_export_refuses_floats_and_leaves_a_strangers_manifest(tmp_path):
         with pytest.raises(ValueError, match=message):
             snn.export(net, spikes, tmp_path, arithmetic)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["{}"]
+
+
+def test_a_new_export_removes_the_hex_files_of_the_earlier_one_and_no_others(tmp_path):
+    net, spikes = layer()
+    snn.export(net, spikes, tmp_path, "Q8.8")
+    (tmp_path / "mine.hex").write_text("00")
+    manifest = snn.export(net, spikes * 0.5, tmp_path, "Q8.8")
+    assert "input_spikes" not in manifest["arrays"]
+    assert {path.stem for path in tmp_path.glob("*.hex")} == {*manifest["arrays"], "mine"}

@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 import jaxsnn as snn
-from jaxsnn.cli.options import Data, Json, Model, Numbers, Overflow, Rounding, Show, with_groups
+from jaxsnn.cli.options import Data, Json, Model, Numbers, Overflow, Rounding, Show, is_first_process, with_groups
 from jaxsnn.console import one_line_errors
 
 RUN_VERSION = 1
@@ -75,6 +75,8 @@ def run(
 
     if record and not out:
         raise ValueError("--record needs --out FILE to keep the variable in")
+    if out and out.is_dir():
+        raise ValueError(f"--out is the folder {out}; expected the name of a .npz file")
     job = open_job(model, data, out)
     if out and not job.decision:
         raise ValueError(f"the network has no single output; pass --decision with one of {list(job.net.populations)}")
@@ -82,7 +84,7 @@ def run(
     kept = {path: snn.Record(path) for path in [*output, *(record or [])] if out}
     records = {**job.spikes("digest"), **kept}.values()
     done = snn.simulate(job.net, job.inputs, arithmetic, record=records, mean=output, progress=True)
-    if out:
+    if out and is_first_process():
         trace = done.traces[output[0]]
         arrays = {"version": RUN_VERSION, "output": arithmetic.decode(trace) if trace.dtype.kind == "i" else trace}
         write_arrays(out, arrays | {path: done.traces[path] for path in record or []}, compress=True)
@@ -226,7 +228,7 @@ def export(
     """Write integer weights, parameters and test vectors for hardware."""
     from jaxsnn.cli.job import open_job
 
-    job = open_job(model, data)
+    job = open_job(model, data, out / "words.npz")
     arithmetic = numbers.arithmetic(job.net)
     manifest = snn.export(job.net, job.inputs, out, arithmetic, progress=True)
     written = f"Wrote manifest.json, words.npz and {len(manifest['arrays'])} hex files to {out}"

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -95,11 +96,19 @@ class Show:
             raise ValueError(f"--plot is {self.plot}; expected a name that ends in {', '.join(_PICTURES)}")
 
     def __call__(self, text: str, document: Any, draw: Callable[[], "Figure"] | None = None) -> None:
+        if not is_first_process():
+            return
         if self.plot and draw:
             figure = draw()
             with atomic_path(self.plot) as scratch:
                 figure.savefig(scratch, dpi=130)
         print(to_json(document) if self.json else text)
+
+
+def is_first_process() -> bool:
+    """In a job of several processes, only the first writes and prints. Asking starts no device."""
+    jax = sys.modules.get("jax")
+    return jax is None or not jax.distributed.is_initialized() or jax.process_index() == 0
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -3,11 +3,13 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxsnn import hosts
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.names import resolve_fixed
@@ -55,7 +57,7 @@ def export(
     if (arithmetic := arithmetic or net.encoding) is None:
         raise ValueError("export needs a fixed-point format such as 'Q16.16', or a quantized network")
     fixed, folder = resolve_fixed(arithmetic), Path(folder)
-    _check_replaceable(folder / "manifest.json")
+    earlier = _earlier_files(folder)
     net = quantize(net, fixed)
     checked = check_inputs(net, inputs, steps)
     start = init(net).variables
@@ -83,8 +85,11 @@ def export(
         "projections": {name: _projection(name, net, words) for name in net.projections},
         "arrays": words.layouts,
     }
+    if not hosts.is_first():
+        return manifest
     # The manifest goes first and comes last, so that half an export never passes for a whole one.
-    (folder / "manifest.json").unlink(missing_ok=True)
+    for path in folder / "manifest.json", *earlier:
+        path.unlink(missing_ok=True)
     write_arrays(folder / "words.npz", words.arrays, compress=True)
     for key, layout in words.layouts.items():
         write_hex(folder / layout["file"], words.arrays[key], layout["bits"])
@@ -128,13 +133,16 @@ class _Words:
         return self.add(name, "spikes", values.astype(kind))
 
 
-def _check_replaceable(manifest: Path) -> None:
-    try:
-        ours = not manifest.exists() or json.loads(manifest.read_bytes())["format"] == FORMAT
-    except (ValueError, KeyError, TypeError):
-        ours = False
-    if not ours:
-        raise ValueError(f"{manifest} is not from an earlier export, so it was left alone; use another folder")
+def _earlier_files(folder: Path) -> list[Path]:
+    """The hex files of an earlier export, which a test bench would load as if they were the new one's."""
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file; expected a folder for the export")
+    if not (path := folder / "manifest.json").exists():
+        return []
+    with suppress(ValueError, KeyError, TypeError):
+        if (manifest := json.loads(path.read_bytes()))["format"] == FORMAT:
+            return [file for file in folder.glob("*.hex") if file.stem in manifest["arrays"]]
+    raise ValueError(f"{path} is not from an earlier export, so it was left alone; use another folder")
 
 
 def _rules(fixed: Fixed) -> dict[str, str]:
