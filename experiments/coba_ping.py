@@ -8,7 +8,6 @@ import typer
 
 import jaxsnn as snn
 from jaxsnn import experiment, hosts
-from jaxsnn.files import atomic_path
 from jaxsnn.models.coba_ping import DT_MS
 from jaxsnn.plots.rhythm import plot_spectra, plot_trial
 from jaxsnn.spectra import population_spectrum
@@ -106,8 +105,7 @@ def draw_rhythm(model: str, runs: dict[int, Fit], validation: Dataset, out: Path
             figures["raster"] = plot_trial({n.upper(): traces[f"{n}.spikes"] for n in hidden}, DT_MS, title)
     figures["spectrum"] = plot_spectra(spectra, f"{model.upper()}: E activity over {inputs.shape[0]} presentations")
     for name, figure in figures.items():
-        with atomic_path(out / f"{name}.png") as scratch:
-            figure.savefig(scratch, dpi=130)
+        experiment.write_figure(out / f"{name}.png", figure)
     return [spectrum.peak() for spectrum in spectra.values()]
 
 

@@ -51,10 +51,10 @@ def main(
             tick(size)
 
     table = pd.DataFrame(rows)
-    experiment.write_table(out / "scales.csv", table.assign(graph=graph.origin))
+    experiment.write_table(out / "scales.csv", table.assign(graph=graph.name))
     margins = {"id": part.ids.astype(str), "margin": report.neuron_margins["brain"], "R": report.neuron_R["brain"]}
     experiment.write_table(out / "neuron_margins.csv", pd.DataFrame(margins))
-    experiment.write_figure(out / "scale.png", plot_scale(table, PUBLISHED, f"{fmt} against float64\n{graph.origin}"))
+    experiment.write_figure(out / "scale.png", plot_scale(table, PUBLISHED, f"{fmt} against float64\n{graph.name}"))
     settings = {"graph": graph.description, "arithmetic": fmt, "seed": seed, "quick": quick}
     experiment.write_summary(out, settings, {"scales": rows, "published": PUBLISHED})
     print(table[SHOWN].to_string(index=False))

@@ -10,14 +10,13 @@ import typer
 
 from jaxsnn import experiment
 from jaxsnn.console import progress_bar
-from jaxsnn.files import atomic_path
 from jaxsnn.plots.audit import plot_endpoints, plot_training
 from jaxsnn.train import audit_convergence, read_history
 
 
 def main(
     histories: Annotated[list[Path] | None, typer.Argument(help="history.csv files.")] = None,
-    out: experiment.Out = Path("results/convergence_audit"),
+    out: experiment.Out = Path("out/convergence_audit"),
     window: Annotated[int, typer.Option(help="Epochs in the final window.")] = 10,
     accuracy_tolerance: Annotated[float, typer.Option(help="Stable below, in points an epoch.")] = 0.1,
     rate_tolerance: Annotated[float, typer.Option(help="Stable below, in Hz an epoch.")] = 0.05,
@@ -38,8 +37,7 @@ def main(
     with progress_bar("Drawing", len(figures)) as advance:
         for number, (name, figure) in enumerate(figures, 1):
             stem = re.sub(r"[^\w-]+", "_", name, flags=re.ASCII)[:80]
-            with atomic_path(out / f"{number}_{stem}.png") as scratch:
-                figure.savefig(scratch, dpi=60 if quick else 130)
+            experiment.write_figure(out / f"{number}_{stem}.png", figure)
             advance(1)
     settings = {
         "histories": histories or "synthetic",

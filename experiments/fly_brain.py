@@ -104,7 +104,7 @@ def main(
     experiment.write_table(out / "spikes.csv", pd.concat(spike_tables).drop(columns=constant))
     experiment.write_table(out / "rates.csv", pd.concat(rate_tables).drop(columns=["stimulus_hz"] * bool(stimulus)))
     # The raster shows the last condition, which is the highest rate.
-    title = f"{stimulus.name if stimulus else f'{hz:g} Hz'}, {arithmetic}\n{graph.origin}"
+    title = f"{stimulus.name if stimulus else f'{hz:g} Hz'}, {arithmetic}\n{graph.name}"
     experiment.write_figure(out / "raster.png", plot_responders(spikes, driven, DT_MS, title))
     settings = {"graph": graph.description, "arithmetic": arithmetic, "steps": steps, "trials": events.shape[0]}
     settings |= {"stimulated": graph.ids[driven].astype(str), "silenced": graph.ids[silenced].astype(str)}

@@ -10,10 +10,10 @@ import typer
 
 import jaxsnn as snn
 from jaxsnn import checks, experiment
-from jaxsnn.files import atomic_path
 from jaxsnn.models import corpus
 from jaxsnn.plots.margins import plot_aucs, plot_coverage
 from jaxsnn.quant.scoring import NetworkBootstrap, held_out_scores
+from jaxsnn.studies.rate_sweep import sweep_corpus
 
 CORRELATION = 0.99
 PREDICTORS = [
@@ -27,7 +27,7 @@ PREDICTORS = [
 
 
 def main(
-    out: experiment.Out = Path("results/margin_study"),
+    out: experiment.Out = Path("out/margin_study"),
     formats: Annotated[list[str] | None, typer.Option(help="Default: Q16.16 Q8.8.")] = None,
     drives: Annotated[list[str] | None, typer.Option(help="Default: constant poisson.")] = None,
     quick: experiment.Quick = False,
@@ -41,13 +41,11 @@ def main(
     architectures, seeds = (corpus.ARCHITECTURES[1:], range(2)) if quick else (corpus.ARCHITECTURES, corpus.SEEDS)
     points, steps = (8, 20) if quick else (35, corpus.STEPS)
 
-    tables = []
-    for fmt, drive, architecture, seed in itertools.product(formats, drives, architectures, seeds):
-        specimen, name = corpus.corpus_network(architecture, seed, drive), f"{fmt}-{drive}-{architecture}-{seed}"
-        options: dict[str, Any] = {"decision": "out", "margins": True, "certify": True, "steps": steps}
-        rows = snn.sweep(*specimen, specimen.grid(points), fmt, folder=out / "sweeps" / name, progress=name, **options)
-        rows = rows.rename(columns={"out.decay": "decay", "out.threshold": "threshold"}).filter(regex=r"^[^.]+$")
-        tables.append(rows.assign(format=fmt, drive=drive, architecture=architecture, seed=seed))
+    size: dict[str, Any] = {"architectures": architectures, "seeds": seeds, "points": points, "steps": steps}
+    tables = [
+        sweep_corpus(drive, fmt, out / "sweeps", margins=True, certify=True, **size).assign(format=fmt, drive=drive)
+        for fmt, drive in itertools.product(formats, drives)
+    ]
     table = pd.concat(tables, ignore_index=True)
     table["spikes"], table["rates"] = table["spikes_identical"], table["rate_correlation"] > CORRELATION
     table["held_out"] = held_out_scores(table, features(table), table["rates"])
@@ -63,8 +61,7 @@ def main(
     for name, result in {"aucs": aucs, "findings": findings, "sweeps/configurations": table}.items():
         experiment.write_table(out / f"{name}.csv", result)
     for name, figure in {"aucs": plot_aucs(aucs), "coverage": plot_coverage(table)}.items():
-        with atomic_path(out / f"{name}.png") as scratch:
-            figure.savefig(scratch, dpi=60 if quick else 130)
+        experiment.write_figure(out / f"{name}.png", figure)
     false = int((table["certified"] & ~table["spikes"]).sum())
     widths = table.groupby(["drive", "architecture"])["fraction_bits"].median().unstack(0).to_dict()
     settings = {"formats": formats, "drives": drives, "architectures": architectures, "seeds": list(seeds)}

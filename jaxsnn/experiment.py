@@ -54,7 +54,7 @@ def start() -> None:
     from jaxsnn import hosts
 
     hosts.join()
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("jaxsnn") / "xla"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 

@@ -47,7 +47,7 @@ def jit(function: Callable[..., Result], **options: Any) -> Callable[..., Result
 def map_tiles(function: Callable[[Tile], Result], tiles: Sequence[Tile]) -> Iterator[Result]:
     """`map`, in order, on worker threads that inherit the caller's 64-bit mode. Few tiles wait at a time."""
     devices = workers()
-    x64 = jax.config.jax_enable_x64
+    x64 = jax.enable_x64.value
     idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
     for device in devices:
         idle.put(device)
@@ -82,7 +82,7 @@ def spread_tiles(function: Callable[[Tile], Result], tiles: Sequence[Tile]) -> I
         return
     for first in range(0, len(tiles), _TILES_PER_ROUND * count):
         some = tiles[first : first + _TILES_PER_ROUND * count]
-        shares = hosts.from_each(functools.partial(list, map_tiles(function, some[index::count])))
+        shares: list[list[Result]] = hosts.from_each(functools.partial(list, map_tiles(function, some[index::count])))
         yield from (shares[position % count][position // count] for position in range(len(some)))
 
 

@@ -45,7 +45,7 @@ class Float(Arithmetic):
         return replace(self, surrogate=None)
 
     def precision(self) -> AbstractContextManager[Any]:
-        if self.dtype == "float32" or jax.config.jax_enable_x64:
+        if self.dtype == "float32" or jax.enable_x64.value:
             return nullcontext()
         if not on_host():
             raise ValueError(

@@ -1,5 +1,6 @@
 """A wiring diagram: neurons by id, and one signed edge per connected pair."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +34,11 @@ class Connectome:
     def weights(self) -> np.ndarray:
         """Signed synapse counts, int32."""
         return self.synapses * self.signs
+
+    @property
+    def name(self) -> str:
+        """The start of `origin`, short enough for a title."""
+        return re.split(r"[:;]| \(", self.origin)[0]
 
     @property
     def description(self) -> str:

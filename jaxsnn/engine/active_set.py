@@ -89,7 +89,7 @@ class ActiveSet:
             for path, neurons in self.setup.watch.traces.items():
                 if neurons is not None and path.rpartition(".")[0] == name:
                     awake[neurons] = True
-            capacity = _capacity(np.count_nonzero(awake), _SMALLEST_PART)
+            capacity = _capacity(int(awake.sum()), _SMALLEST_PART)
             if _LEAST_SAVING * capacity > len(awake):
                 return {}
             # Sleeping neurons fill the spare places, so no place is a special case.
@@ -202,4 +202,4 @@ def _rows(neurons: np.ndarray, size: int, link: Link) -> np.ndarray:
 
 
 def _capacity(count: int, least: int) -> int:
-    return 1 << (max(int(count), least) - 1).bit_length()
+    return 1 << (max(count, least) - 1).bit_length()

@@ -50,7 +50,9 @@ def run_cells(
 
     def run_share(neurons: slice) -> Any:
         """Some of a large population, several steps per pass over memory."""
-        share, traces, waiting = population.part(neurons), [], []
+        share = population.part(neurons)
+        traces: list[Any] = []
+        waiting: list[Any] = []
         own, own_drives = take_neurons((cells, drives), population.size, neurons)
         share_step = jax.jit(step)  # traced once
         for index in range(length):
@@ -109,7 +111,7 @@ def _in_one_pass(cells: Cells, traces: Any) -> tuple[Cells, Any]:
     is the one kernel with several outputs, so each array is reduced with a copy of itself.
     """
     arrays, structure = jax.tree.flatten((cells.variables, cells.tallies, traces))
-    variables, tallies, traces = structure.unflatten(_reduce_together(arrays))
+    variables, tallies, traces = jax.tree.unflatten(structure, _reduce_together(arrays))
     return cells._replace(variables=variables, tallies=tallies), traces
 
 

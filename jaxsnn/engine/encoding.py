@@ -1,7 +1,7 @@
 """Turning a network's real numbers into the stored values of an arithmetic."""
 
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -19,7 +19,7 @@ class Encoded(Node):
 
     operands: dict[str, Any]
     size: int = static()
-    roles: tuple[tuple[str, Role | str], ...] = static()
+    roles: tuple[tuple[str, Role | Literal["steps"]], ...] = static()
     structure: Any = static()
 
     @property
@@ -37,10 +37,8 @@ class Encoded(Node):
 
     def load(self, ops: Ops) -> SimpleNamespace:
         """The operands as a model's step takes them."""
-        stored = self.operands
-        return SimpleNamespace(
-            **{k: stored[k] if role == "steps" else ops.load(stored[k], role) for k, role in self.roles}
-        )  # type: ignore[arg-type]
+        loaded = {key: ops.load(self.operands[key], role) for key, role in self.roles if role != "steps"}
+        return SimpleNamespace(**self.operands | loaded)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -74,7 +72,7 @@ def encode(net: Network, arithmetic: Arithmetic) -> Network:
     populations = {name: _encode_population(model, arithmetic, name) for name, model in net.populations.items()}
     projections = {
         name: evolve(
-            p, weights=arithmetic.encode_weights(*_widened((p.weights, p.scale)), f"{name}.weights"), scale=None
+            p, weights=arithmetic.encode_weights(_widened(p.weights), _widened(p.scale), f"{name}.weights"), scale=None
         )
         for name, p in net.projections.items()
     }

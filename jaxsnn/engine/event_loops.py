@@ -81,7 +81,7 @@ def _for_each_event(signal: Array, visit: Callable[[Carry, Array, Array, Array |
     busy_words = _packed(words != 0)
 
     def visit_entry(entry: Array, carry: Carry) -> Carry:
-        row, source = (np.int32(0), entry) if len(signal) == 1 else (lax.div(entry, sources), lax.rem(entry, sources))
+        row, source = (jnp.int32(0), entry) if len(signal) == 1 else (lax.div(entry, sources), lax.rem(entry, sources))
         return visit(carry, row, source, None if signal.dtype == bool else _at(values, entry))
 
     visit_word = partial(_for_each_bit, words, visit_entry)

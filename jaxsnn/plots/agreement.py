@@ -1,6 +1,7 @@
 """Agreement between arithmetics: over the corpus, and over the sizes of a connectome."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,7 +39,7 @@ def plot_levels(
 def plot_maps(table: pd.DataFrame, title: str) -> Figure:
     """Decay × threshold maps of each architecture, averaged over the seeds."""
     table = table.assign(rate_error=(1 - table["rate_correlation"]).clip(lower=1e-8))
-    panels = {
+    panels: dict[str, tuple[str, dict[str, Any]]] = {
         "spikes_identical": ("Share with identical spikes", {"vmin": 0, "vmax": 1}),
         "rate_error": ("1 − rate correlation", {"norm": LogNorm(1e-8, 1e-1), "cmap": "viridis_r"}),
         "same_decision": ("Share with the same decision", {"vmin": 0, "vmax": 1}),

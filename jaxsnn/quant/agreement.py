@@ -47,8 +47,8 @@ class Report:
     count_conservation: Any
     fragile_share: Any
     count_deviation: Any
-    neuron_margins: dict[str, np.ndarray] | None  # by spiking population
-    neuron_R: dict[str, np.ndarray] | None
+    neuron_margins: Any  # by spiking population
+    neuron_R: Any
     _replay: Callable[[int | None, int], Divergence] = field(repr=False, compare=False)
 
     def divergence(self, sample: int | None = None) -> Divergence | None:

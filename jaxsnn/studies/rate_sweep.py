@@ -62,7 +62,7 @@ def run_rate_sweep(
     table = sweep_corpus(drive, arithmetic, out / ("tiles-quick" if quick else "tiles"), **size)
     architectures = {name: summarize(rows) for name, rows in table.groupby("architecture", sort=False)}
     settings = {"drive": drive, "arithmetic": str(arithmetic), "quick": quick, **size}
-    summary = summarize(table) | {"architectures": architectures, "published": PUBLISHED}
+    summary: dict[str, Any] = summarize(table) | {"architectures": architectures, "published": PUBLISHED}
 
     title = f"{arithmetic} against float64, {drive} drive, {len(table):,} configurations"
     experiment.write_table(out / "configurations.csv", table)
