@@ -266,3 +266,6 @@ def test_an_optimiser_that_accumulates_and_holds_a_random_key_resumes(tmp_path):
     for epochs in 1, 2:
         resumed = train.fit(learner, data, epochs=epochs, batch_size=2, folder=tmp_path)
     assert resumed.rows == whole.rows
+    other = train.Trainer(net, "out", optax.MultiSteps(optax.noisy_sgd(0.01, key=0), 2))
+    with pytest.raises(ValueError, match="optimizer"):
+        train.fit(other, data, epochs=3, batch_size=2, folder=tmp_path)

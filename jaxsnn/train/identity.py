@@ -65,7 +65,9 @@ def _responses(trainer: Trainer) -> list[float]:
         gradient, weight, later = probe
         gradients = jax.tree.map(lambda x: jnp.full_like(x, gradient), state.params)
         params = jax.tree.map(lambda x: jnp.full_like(x, weight), state.params)
-        opt_state = jax.tree.map(lambda x: x + later if x.dtype == jnp.int32 else x, opt_state)
+        opt_state = jax.tree_util.tree_map_with_path(
+            lambda path, x: x + later if x.dtype == jnp.int32 and not _accumulates(path) else x, opt_state
+        )
         updates, opt_state = trainer.optimizer.update(gradients, opt_state, params)
         return opt_state, sum(jnp.max(jnp.abs(x), initial=0) for x in jax.tree.leaves(updates))
 
@@ -74,4 +76,11 @@ def _responses(trainer: Trainer) -> list[float]:
         np.array([1, 1, 1e4, 1, 1e4, 1], np.float32),  # large weights show a small weight decay
         np.array([0, 0, 100, 1000, 10_000, 100_000], np.int32),
     )
-    return np.asarray(lax.scan(respond, state.opt_state, probes)[1]).tolist()
+    # An optimiser that accumulates gradients answers only now and then.
+    repeats = 64 if any(_accumulates(path) for path, _ in jax.tree.leaves_with_path(state.opt_state)) else 1
+    responses = lax.scan(respond, state.opt_state, [np.repeat(x, repeats) for x in probes])[1]
+    return np.asarray(responses).reshape(-1, repeats).sum(1).tolist()
+
+
+def _accumulates(path: Any) -> bool:
+    return jax.tree_util.keystr(path).endswith(".mini_step")
