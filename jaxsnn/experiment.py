@@ -80,9 +80,13 @@ def write_summary(out: Path, settings: Mapping[str, Any], results: Mapping[str, 
     _write(out / "summary.json", lambda scratch: scratch.write_text(to_json(summary) + "\n", encoding="utf-8"))
 
 
-def _write(path: Path, save: Callable[[Path], object]) -> None:
-    """Only the first process of a multi-host job writes."""
+def is_first_process() -> bool:
+    """In a job of several processes, only the first writes and prints. Asking starts no device."""
     jax = sys.modules.get("jax")
-    if jax is None or jax.process_index() == 0:
+    return jax is None or not jax.distributed.is_initialized() or jax.process_index() == 0
+
+
+def _write(path: Path, save: Callable[[Path], object]) -> None:
+    if is_first_process():
         with atomic_path(path) as scratch:
             save(scratch)

@@ -11,8 +11,9 @@ import typer
 from typer import Argument, Option
 
 import jaxsnn as snn
-from jaxsnn.cli.options import Data, Json, Model, Numbers, Overflow, Rounding, Show, is_first_process, with_groups
+from jaxsnn.cli.options import Data, Json, Model, Numbers, Overflow, Rounding, Show, with_groups
 from jaxsnn.console import one_line_errors
+from jaxsnn.experiment import is_first_process
 
 RUN_VERSION = 1
 

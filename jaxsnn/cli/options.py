@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import jaxsnn as snn
-from jaxsnn.files import atomic_path, to_json
+from jaxsnn.experiment import is_first_process, write_figure
+from jaxsnn.files import to_json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -99,16 +99,8 @@ class Show:
         if not is_first_process():
             return
         if self.plot and draw:
-            figure = draw()
-            with atomic_path(self.plot) as scratch:
-                figure.savefig(scratch, dpi=130)
+            write_figure(self.plot, draw())
         print(to_json(document) if self.json else text)
-
-
-def is_first_process() -> bool:
-    """In a job of several processes, only the first writes and prints. Asking starts no device."""
-    jax = sys.modules.get("jax")
-    return jax is None or not jax.distributed.is_initialized() or jax.process_index() == 0
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

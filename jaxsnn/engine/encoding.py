@@ -9,7 +9,7 @@ import numpy as np
 from jaxsnn.arithmetic.base import Arithmetic, Role
 from jaxsnn.arithmetic.names import resolve, resolve_fixed
 from jaxsnn.arithmetic.ops import Ops
-from jaxsnn.engine.network import Network
+from jaxsnn.engine.network import Network, check_network
 from jaxsnn.neuron import Neuron, Operand
 from jaxsnn.pytree import Node, evolve, is_traced, static
 
@@ -59,8 +59,7 @@ def quantize(net: Network, arithmetic: str | Arithmetic) -> Network:
 
 def arithmetic_for(net: Network, arithmetic: str | Arithmetic | None) -> Arithmetic:
     """The arithmetic asked for; by default that of a quantized network, else float32."""
-    if not isinstance(net, Network):
-        raise ValueError(f"expected an snn.Network; got {type(net).__name__}")
+    check_network(net)
     return resolve((net.encoding or "float32") if arithmetic is None else arithmetic)
 
 

@@ -96,6 +96,11 @@ class Network(Node):
         )
 
 
+def check_network(net: Any) -> None:
+    if not isinstance(net, Network):
+        raise ValueError(f"expected an snn.Network; got {type(net).__name__}")
+
+
 def _check_items(kind: str, items: Mapping[str, Any], expected: type) -> None:
     for name, item in items.items():
         if not isinstance(name, str) or not name:

@@ -14,7 +14,7 @@ from jaxsnn.engine import host, lanes
 from jaxsnn.engine.chunks import tile_limit
 from jaxsnn.engine.encoding import encode
 from jaxsnn.engine.feeds import Inputs
-from jaxsnn.engine.network import Network
+from jaxsnn.engine.network import Network, check_network
 from jaxsnn.engine.simulation import check_lengths
 from jaxsnn.pytree import is_traced, on_host
 
@@ -22,8 +22,7 @@ Measure = Callable[[lanes.Setup, lanes.Progress, Any], dict[str, Any]]  # also t
 
 
 def require_host(function: str, net: Network, inputs: Any) -> None:
-    if not isinstance(net, Network):
-        raise ValueError(f"expected an snn.Network; got {type(net).__name__}")
+    check_network(net)
     if not on_host() or is_traced((net, inputs)):
         raise ValueError(f"{function} is a host function; inside jit, vmap or grad, use snn.simulate")
 

@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsnn.files import PathLike, atomic_path, write_json
+from jaxsnn.data.numpy_files import write_arrays
+from jaxsnn.files import PathLike, write_json
 from jaxsnn.pytree import Node
 from jaxsnn.quant.agreement import Columns
 
@@ -53,8 +54,7 @@ class SweepFolder:
             return None
 
     def save(self, first: int, columns: Columns) -> None:
-        with atomic_path(self._file(first)) as scratch:
-            np.savez(scratch, allow_pickle=False, **columns)
+        write_arrays(self._file(first), columns)
 
     def _file(self, first: int) -> Path:
         return self.path / f"tile-{first:09d}.npz"
