@@ -25,6 +25,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def free_cores() -> int:
+    """The cores that the caller has to itself: within `map_tiles`, the others are busy."""
+    return 1 if getattr(_thread, "one_core", False) else cores()
+
+
 def workers() -> list[Any]:
     """The device of each worker thread. XLA spreads small operations poorly, so each core gets a thread."""
     devices = jax.local_devices()

@@ -63,3 +63,12 @@ def test_conductance_neuron_equals_pythons_integers(fmt):
     run = snn.simulate(net, inputs, fmt, record="n.v")
     assert run.traces["n.v"][:, 0].tolist() == expected
     assert run.counts["n"] > 3 and run.overflows == 0
+
+
+def test_phi_and_its_slope_in_float32():
+    a = np.float32(np.r_[0, np.geomspace(1e-8, 1e8, 4000), np.linspace(0, 20, 4000)])
+    phi, slope = jax.jit(lambda a: jax.jvp(lambda a: snn.Float().phi(a, None), (a,), (np.ones_like(a),)))(a)
+    a = np.float64(a)
+    np.testing.assert_allclose(phi, true_phi(a), rtol=5e-7)
+    expected = np.where(a < 1e-4, a / 3 - 1 / 2, (np.exp(-a) - true_phi(a)) / np.maximum(a, 1e-4))
+    np.testing.assert_allclose(slope, expected, rtol=1e-5)

@@ -1,9 +1,8 @@
 """Floating-point arithmetic, with surrogate gradients."""
 
-import math
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -15,6 +14,13 @@ from jaxsnn import checks
 from jaxsnn.arithmetic.base import Arithmetic, Notes, Real, Role, Wiring
 from jaxsnn.arithmetic.surrogates import FastSigmoid, Surrogate, with_surrogate
 from jaxsnn.pytree import Node, evolve, is_traced, on_host
+
+# k(a) = 1/a − 1/(eᵃ − 1) as a ratio of polynomials, highest power first: a minimax fit that leaves φ within 2⁻²³.
+_K_FIT = (
+    (5.20783342e-05, 0.000478208628, 0.00914248996, 0.00146867574, 0.5),
+    (5.04436239e-05, 0.000590824371, 0.00599059455, 0.0465096279, 0.169616255, 1.0),
+)
+_FIT_END = 17.0  # from here on, exp(−a) no longer counts
 
 
 class Scaled(Node):
@@ -139,13 +145,12 @@ _phi32.defjvps(lambda tangent, phi, a: tangent * _phi_and_slope(a)[1])
 
 
 def _phi_and_slope(a: Array) -> tuple[Array, Array]:
-    """To float32's precision, from the series of p = (eᵃ − 1) / a. It is quicker than expm1, and never cancels."""
-    capped, q = jnp.minimum(a, 20), jnp.zeros_like(a)
-    for order in range(20, 1, -1):
-        q = q * capped + 1 / math.factorial(order)
-    p = 1 + capped * q
-    exponential = 1 + a * p
-    return p / exponential, -jnp.where(a < 20, q, p / a) / exponential
+    """From k = −φ′/φ, with which 1/φ = 1 + a − a k. It is quicker than expm1, and as precise."""
+    capped = jnp.minimum(a, _FIT_END)
+    above, below = (reduce(lambda total, term: total * capped + term, terms) for terms in _K_FIT)
+    divisor = (1 + a) * below + -capped * above
+    phi = below / divisor
+    return phi, -jnp.where(a < _FIT_END, above / divisor, phi * phi)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))

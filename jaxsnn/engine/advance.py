@@ -85,7 +85,7 @@ def _run_group(
                     drive = outside[key] if key in outside else _deliver(program, link, history, signals, block)
                     incoming[link.port].append(drive)
             traced = {population.output} | {p.rpartition(".")[2] for p in wanted if p.rpartition(".")[0] == name}
-            cells[name], traces[name] = run_cells(population, program.arithmetic, cells[name], incoming, block, traced)
+            cells[name], traces[name] = run_cells(program, name, cells[name], incoming, block, traced)
             signals[name] = _output(program, name, traces)
         return (cells, _remember(history, signals)), traces
 

@@ -16,6 +16,7 @@ from jaxsnn import checks
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.ops import Ops, Value
 from jaxsnn.engine.encoding import Encoded, take_neurons
+from jaxsnn.engine.program import Program
 from jaxsnn.engine.state import store_all
 from jaxsnn.neuron import Countdown
 from jaxsnn.parallel import cores
@@ -38,10 +39,13 @@ class Cells(NamedTuple):
 
 
 def run_cells(
-    population: Encoded, arithmetic: Arithmetic, cells: Cells, drives: Drives, length: int, traced: Collection[str]
+    program: Program, name: str, cells: Cells, drives: Drives, length: int, traced: Collection[str]
 ) -> tuple[Cells, dict[str, Any]]:
     """The cells after `length` steps, and the stored values of the `traced` variables at each."""
+    population, arithmetic = program.populations[name], program.arithmetic
     step = functools.partial(_step, arithmetic=arithmetic, traced=traced)
+    if program.for_kernel:
+        return scan(functools.partial(step, population), cells, drives, length)
     if arithmetic.spike_dtype != bool or jax.default_backend() != "cpu":
         # Backpropagation keeps only a step's inputs: storing its intermediates costs more than redoing them.
         return scan(jax.checkpoint(functools.partial(step, population), prevent_cse=False), cells, drives, length)

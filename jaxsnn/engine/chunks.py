@@ -1,6 +1,7 @@
 """How many steps the scheduler takes at once."""
 
 import math
+from typing import Any
 
 import jax
 
@@ -11,8 +12,8 @@ from jaxsnn.engine.schedule import block_length
 
 MAX_CHUNK = 2**15 - 1  # fixed-point sums over a chunk stay exact
 _LONGEST = 128
-_VALUES = {"cpu": 2**17}  # per chunk: a CPU wants them in its cache
-_VALUES_ON_ACCELERATORS = 2**26
+_CACHED_VALUES = 2**17  # per chunk, for XLA on a CPU
+_STORED_VALUES = 2**26  # per chunk, where only memory limits them
 _TILE_VALUES = 10_000
 _KEPT_VALUES = 2**22  # backpropagation keeps a run this small whole, and recomputes nothing
 
@@ -21,7 +22,7 @@ def tile_limit(net: Network, samples: int = 1, own_weights: int = 0, *, for_grad
     """How many copies of `net`, each with `samples` samples and `own_weights` weights, to run at once."""
     values = sum(population.size for population in net.populations.values()) * samples
     if jax.default_backend() != "cpu":
-        return max(1, _VALUES_ON_ACCELERATORS // (16 * values + own_weights))
+        return max(1, _STORED_VALUES // (16 * values + own_weights))
     # Enough to fill the cache, and to keep a large matrix product busy if memory allows.
     return max(
         1,
@@ -37,14 +38,34 @@ def values_per_step(setup: Setup, progress: Progress) -> int:
     return sum(sizes) * progress.divergence.size
 
 
-def choose(setup: Setup, progress: Progress, steps: int, chunk: int | None, *, for_gradients: bool = False) -> int:
+def check(chunk: Any) -> Any:
+    return None if chunk is None else checks.whole_number("chunk", chunk, 1, MAX_CHUNK)
+
+
+def per_kernel_call(setup: Setup, progress: Progress, steps: int, unit: int) -> int:
+    """As many steps as memory allows for the inputs and recordings: all, or a multiple of `unit`."""
+    sizes = [feed.channels for feed in setup.feeds[0].values()]
+    sizes += [setup.programs[0].populations[path.rpartition(".")[0]].size for path in setup.watch.traces]
+    return min(steps, unit * max(1, _STORED_VALUES // max(1, unit * sum(sizes) * progress.divergence.size)))
+
+
+def choose(
+    setup: Setup,
+    progress: Progress,
+    steps: int,
+    chunk: int | None,
+    *,
+    for_gradients: bool = False,
+    for_kernel: bool = False,
+) -> int:
     """The user's chunk length, or one that suits the cache and the delays, and divides `steps` if it can."""
     if chunk is not None:
-        return min(steps, checks.whole_number("chunk", chunk, 1, MAX_CHUNK))
+        return min(steps, check(chunk))
     if for_gradients and steps * values_per_step(setup, progress) <= _KEPT_VALUES:
         return min(steps, MAX_CHUNK)
     periods = [group.period for group in setup.programs[0].groups if group.period]
-    ideal = _VALUES.get(jax.default_backend(), _VALUES_ON_ACCELERATORS) // values_per_step(setup, progress)
+    in_cache = jax.default_backend() == "cpu" and not for_kernel
+    ideal = (_CACHED_VALUES if in_cache else _STORED_VALUES) // values_per_step(setup, progress)
     # Backpropagation keeps a state per chunk and every value within one: least for √steps.
     shortest = math.isqrt(steps) // 2 if for_gradients else 4
     ideal = min(max(1, ideal, shortest, *periods), _LONGEST, steps)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import jax
 
-from jaxsnn.engine import chunks
+from jaxsnn.engine import chunks, fused
 from jaxsnn.engine.active_set import ActiveSet
 from jaxsnn.engine.lanes import Progress, Setup
 from jaxsnn.engine.segments import Runner, Segment
@@ -18,7 +18,7 @@ def drive(
     on_segment: Callable[[Segment], None] = lambda segment: None,
 ) -> Progress:
     """Run `steps` steps. The result holds NumPy arrays."""
-    chunk = chunks.choose(setup, progress, steps, chunk)
+    chunk = chunks.choose(setup, progress, steps, chunk, for_kernel=fused.suits(setup))
     progress, done = ActiveSet(setup, progress, steps).run(chunk, on_segment)
     if done < steps:
         runner = Runner(setup, progress, chunk, steps)

@@ -10,12 +10,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from jaxsnn import parallel
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.engine import state as states
 from jaxsnn.engine.advance import Traces, advance
-from jaxsnn.engine.feeds import Feed, Inputs, make_feed, widen
+from jaxsnn.engine.feeds import Feed, Inputs, Signal, make_feed, widen
 from jaxsnn.engine.network import Network
 from jaxsnn.engine.program import Program, build
 from jaxsnn.engine.state import State
@@ -55,6 +56,8 @@ class Setup(Node):
     programs: tuple[Program, ...]
     feeds: tuple[dict[str, Feed], ...]
     watch: Watch
+    stacked: bool = static()  # whether the batch starts with an axis over configurations
+    cores: int = static()  # that the run has to itself
 
 
 def prepare(
@@ -66,19 +69,30 @@ def prepare(
     """
     programs, feeds, lanes = zip(*(_lane(net, inputs, watch, state, stack) for net in nets), strict=True)
     divergence = np.full((*([stack] if stack else []), *inputs.batch), -1, np.int32)
-    return Setup(programs, feeds, watch), Progress(lanes, np.int32(0), divergence)
+    setup = Setup(programs, feeds, watch, stack is not None, parallel.free_cores())
+    return setup, Progress(lanes, np.int32(0), divergence)
 
 
 def run_chunk(setup: Setup, progress: Progress, length: int) -> tuple[Progress, tuple[Recorded, ...]]:
     """Advance every lane by `length` steps."""
-    watch = setup.watch
+    return advance_lanes(setup.programs, setup.watch, progress, windows(setup, progress, length), length)
+
+
+def windows(setup: Setup, progress: Progress, length: int) -> list[dict[str, Signal]]:
+    """Each lane's inputs for the next `length` steps."""
+    return [
+        {name: feed.window(progress.step, length, lane.state.clock, program.arithmetic) for name, feed in feeds.items()}
+        for program, feeds, lane in zip(setup.programs, setup.feeds, progress.lanes, strict=True)
+    ]
+
+
+def advance_lanes(
+    programs: Sequence[Program], watch: Watch, progress: Progress, inputs: Sequence[dict[str, Signal]], length: int
+) -> tuple[Progress, tuple[Recorded, ...]]:
     ends = None if watch.lengths is None else watch.lengths - progress.step
     lanes, recorded, spikes = [], [], []
-    for program, feeds, lane in zip(setup.programs, setup.feeds, progress.lanes, strict=True):
+    for program, signals, lane in zip(programs, inputs, progress.lanes, strict=True):
         arithmetic = program.arithmetic
-        signals = {
-            name: feed.window(progress.step, length, lane.state.clock, arithmetic) for name, feed in feeds.items()
-        }
         state, traces = advance(program, lane.state, signals, length, [*watch.traces, *watch.means], ends)
         spikes.append({name: _masked(traces[name]["spikes"], watch, progress.step) for name in lane.counts})
         counts = {name: count + _count(spikes[-1][name]) for name, count in lane.counts.items()}
@@ -93,21 +107,6 @@ def run_chunk(setup: Setup, progress: Progress, length: int) -> tuple[Progress, 
         first = functools.reduce(jnp.minimum, [_first_difference(x, spikes[1][name]) for name, x in spikes[0].items()])
         divergence = jnp.where((divergence < 0) & (first < length), progress.step + first, divergence)
     return Progress(tuple(lanes), progress.step + length, divergence), tuple(recorded)
-
-
-@functools.partial(jax.jit, static_argnames=("steps", "chunk"))
-def run_traced(setup: Setup, progress: Progress, steps: int, chunk: int) -> tuple[Progress, tuple[Recorded, ...]]:
-    """A whole run as a pure function. Backpropagation keeps one state per chunk, and recomputes the rest."""
-    chunks, rest = divmod(steps, chunk)
-    pieces = []
-    if chunks > 1:
-        body = jax.checkpoint(lambda progress, _: run_chunk(setup, progress, chunk), prevent_cse=False)
-        progress, stacked = lax.scan(body, progress, None, chunks)
-        pieces.append(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), stacked))
-    for length in [chunk] * (chunks == 1) + [rest] * (rest > 0):
-        progress, recorded = run_chunk(setup, progress, length)
-        pieces.append(recorded)
-    return progress, jax.tree.map(lambda *x: jnp.concatenate(x), *pieces)
 
 
 def _lane(

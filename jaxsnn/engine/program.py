@@ -39,6 +39,7 @@ class Program(Node):
     populations: dict[str, Encoded]
     links: dict[str, Link]
     arithmetic: Arithmetic = static()
+    for_kernel: bool = static(default=False)  # whether it is traced for `jaxsnn.kernels`, and not for XLA
 
     @property
     def groups(self) -> tuple[schedule.Group, ...]:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsnn import parallel
+from jaxsnn.engine import fused
 from jaxsnn.engine.chunks import values_per_step
 from jaxsnn.engine.lanes import Progress, Recorded, Setup, run_chunk
 from jaxsnn.pytree import evolve
@@ -62,7 +63,9 @@ class Runner:
 @functools.partial(parallel.jit, static_argnames=("length", "capacity"))
 def _run(setup: Setup, progress: Progress, count: Array, length: int, capacity: int) -> tuple[Progress, Any]:
     """`count` chunks, out of at most `capacity`. The count is not static, so a short last segment compiles nothing."""
-    one_chunk = jax.jit(functools.partial(run_chunk, length=length))  # traced once, for its shapes and for the loop
+    kernel = fused.fuse(setup, progress)
+    advance = run_chunk if kernel is None else functools.partial(kernel.run, interval=length)
+    one_chunk = jax.jit(functools.partial(advance, length=length))  # traced once, for its shapes and for the loop
 
     def body(index: Array, carry: tuple[Progress, Any]) -> tuple[Progress, Any]:
         progress, recorded = one_chunk(setup, carry[0])

@@ -11,7 +11,7 @@ import numpy as np
 from jaxsnn import checks
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.console import progress_bar
-from jaxsnn.engine import chunks, host, lanes, recording
+from jaxsnn.engine import chunks, host, lanes, recording, traced
 from jaxsnn.engine import state as states
 from jaxsnn.engine.encoding import arithmetic_for, encode
 from jaxsnn.engine.feeds import Inputs, check_inputs, kind_for, widen
@@ -76,6 +76,7 @@ def simulate(
     with arithmetic.precision():
         inputs = check_inputs(net, inputs, steps)
         inputs = evolve(inputs, batch=inputs.batch or getattr(state, "batch", ()))
+        chunk = chunks.check(chunk)
         records = recording.check_records(net, record)
         watch = lanes.Watch(
             {path: r.neurons for path, r in records.items()}, _check_means(net, mean), check_lengths(lengths, inputs)
@@ -158,9 +159,7 @@ def _run_traced(
     for path, record in records.items():
         if record.form != "dense":
             raise ValueError(f"{path!r} can't be recorded as {record.form} inside jit, vmap or grad; record it densely")
-    differentiable = setup.programs[0].arithmetic.spike_dtype != bool
-    chunk = chunks.choose(setup, start, steps, chunk, for_gradients=differentiable)
-    end, (traces,) = lanes.run_traced(setup, start, steps, chunk)
+    end, (traces,) = traced.run(setup, start, steps, chunk)
     return end, {path: jnp.moveaxis(trace, 0, -2) for path, trace in traces.items()}
 
 

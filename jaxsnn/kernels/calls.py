@@ -1,0 +1,81 @@
+"""Compiling a kernel for this processor, and calling it through XLA's foreign function interface."""
+
+import ctypes
+import functools
+import hashlib
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from llvmlite import binding, ir
+
+from jaxsnn.kernels.code import INDEX, POINTER, Code, processor_features
+from jaxsnn.kernels.layout import Memory
+
+# Byte offsets in the structures of xla/ffi/api/c_api.h, whose layout is stable within a major version.
+_API_VERSION = (0, 3)
+_FRAME_EXTENSION, _FRAME_ARGUMENTS, _FRAME_RESULTS, _BUFFER_DATA = 8, 72, 112, 24
+_EXTENSION_TYPE, _EXTENSION_METADATA, _METADATA_VERSION = 8, 24, 24
+_METADATA_REQUEST = 1
+_INT = ir.IntType(32)
+_compiling = threading.Lock()
+
+
+def call(emit: Callable[[Memory, Any, Any], None], arguments: Any, results: Any) -> Any:
+    """Run the code that `emit` writes for the addresses of two pytrees: the arguments, and results of these shapes."""
+    arrays, shapes = jax.tree.leaves(arguments), jax.tree.leaves(results)
+    handler = ir.Function(ir.Module(), ir.FunctionType(POINTER, [POINTER]), "handler")
+    code, (frame,) = Code(handler.append_basic_block()), handler.args
+    _answer_metadata_request(code, frame)
+    reads = _addresses(code, _field(code, frame, _FRAME_ARGUMENTS), len(arrays))
+    *writes, work = _addresses(code, _field(code, frame, _FRAME_RESULTS), len(shapes) + 1)
+    memory = Memory(code, work)
+    emit(memory, jax.tree.structure(arguments).unflatten(reads), jax.tree.structure(results).unflatten(writes))
+    code.ret(POINTER(None))
+    with _compiling:
+        name, _ = _register(str(handler.module))
+    shapes.append(jax.ShapeDtypeStruct((memory.size,), np.uint8))
+    return jax.tree.structure(results).unflatten(jax.ffi.ffi_call(name, shapes, vmap_method="sequential")(*arrays)[:-1])
+
+
+def _field(code: Code, structure: Any, offset: int, kind: Any = POINTER) -> Any:
+    return code.load(code.at(structure, offset), typ=kind)
+
+
+def _addresses(code: Code, buffers: Any, count: int) -> list[Any]:
+    return [_field(code, _field(code, buffers, 8 * number), _BUFFER_DATA) for number in range(count)]
+
+
+def _answer_metadata_request(code: Code, frame: Any) -> None:
+    """XLA's first call asks which version of the interface the handler speaks."""
+    extension = _field(code, frame, _FRAME_EXTENSION)
+    with (
+        code.if_then(code.icmp_unsigned("!=", code.ptrtoint(extension, INDEX), INDEX(0))),
+        code.if_then(code.icmp_signed("==", _field(code, extension, _EXTENSION_TYPE, _INT), _INT(_METADATA_REQUEST))),
+    ):
+        version = code.at(_field(code, extension, _EXTENSION_METADATA), _METADATA_VERSION)
+        code.store(ir.ArrayType(_INT, 2)(_API_VERSION), version)
+        code.ret(POINTER(None))
+
+
+@functools.cache
+def _register(source: str) -> tuple[str, Any]:
+    """The kernel's name in XLA, and the engine that owns its code, which XLA may call until the process ends."""
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    target = binding.Target.from_triple(binding.get_process_triple())
+    machine = target.create_target_machine(binding.get_host_cpu_name(), processor_features(), jit=True)
+    module = binding.parse_assembly(source, binding.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False  # done as it is written
+    passes = binding.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    engine = binding.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    name = f"jaxsnn_{hashlib.sha256(source.encode()).hexdigest()}"
+    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(engine.get_function_address("handler"))))
+    return name, engine

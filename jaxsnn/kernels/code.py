@@ -1,0 +1,124 @@
+"""Writing LLVM IR: loops, addresses, and vectors in memory."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import binding, ir
+
+INDEX, BYTE, BIT, POINTER = ir.IntType(64), ir.IntType(8), ir.IntType(1), ir.PointerType()
+
+Index = Any  # a Python integer or a 64-bit value
+
+
+class Place(NamedTuple):
+    """Where the first sample's row is, and how many bytes further on the next sample's."""
+
+    pointer: Any
+    stride: int = 0
+
+
+@functools.cache
+def processor_features() -> str:
+    try:
+        return binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM can't list them on every system, and then goes by the processor's name
+        return ""
+
+
+def register_lanes() -> int:
+    """How many float32 values to treat as one register. LLVM splits them where registers are narrower."""
+    return 16 if "+avx512f" in processor_features() else 8
+
+
+def scalar_type(dtype: np.dtype) -> Any:
+    return ir.FloatType() if dtype.kind == "f" else BIT if dtype == bool else ir.IntType(8 * dtype.itemsize)
+
+
+def index(value: Index) -> Any:
+    return INDEX(value) if isinstance(value, int) else value
+
+
+class Code(ir.IRBuilder):
+    """The body of a function, as it is written."""
+
+    def variable(self, initial: Any) -> Any:
+        """A variable for `load` and `store`, which LLVM keeps in a register."""
+        with self.goto_entry_block():
+            self.position_at_start(self.block)
+            variable = self.alloca(initial.type)
+        self.store(initial, variable)
+        return variable
+
+    @contextmanager
+    def repeat(self, condition: Callable[[], Any]) -> Iterator[None]:
+        test, body, after = (self.append_basic_block() for _ in range(3))
+        self.branch(test)
+        self.position_at_end(test)
+        self.cbranch(condition(), body, after)
+        self.position_at_end(body)
+        yield
+        self.branch(test)
+        self.position_at_end(after)
+
+    @contextmanager
+    def range(self, stop: Index, stride: int = 1) -> Iterator[Any]:
+        counter = self.variable(INDEX(0))
+        with self.repeat(lambda: self.icmp_signed("<", self.load(counter), index(stop))):
+            current = self.load(counter)
+            yield current
+            self.store(self.add(current, INDEX(stride)), counter)
+
+    @contextmanager
+    def countdown(self, stop: Index) -> Iterator[Any]:
+        with self.range(stop) as done:
+            yield self.sub(self.sub(index(stop), INDEX(1)), done)
+
+    def blocks(self, width: int, lanes: int) -> Iterator[tuple[Any, int]]:
+        """Cover `width` entries: the start and the length of a loop's blocks, and then of what is left."""
+        whole = width // lanes * lanes
+        if whole:
+            with self.range(whole, lanes) as start:
+                yield start, lanes
+        if width > whole:
+            yield INDEX(whole), width - whole
+
+    def least(self, a: Index, b: Index) -> Any:
+        return self.select(self.icmp_signed("<", index(a), index(b)), index(a), index(b))
+
+    def flat(self, row: Any, width: int, column: Any) -> Any:
+        """The position of an entry in a table that is stored row by row."""
+        return self.add(self.mul(row, INDEX(width)), column)
+
+    def at(self, pointer: Any, count: Index, size: int = 1) -> Any:
+        """The address `count` × `size` bytes on."""
+        return self.gep(pointer, [self.mul(index(count), INDEX(size))], source_etype=BYTE)
+
+    def read(self, pointer: Any, start: Index, dtype: np.dtype, lanes: int) -> Any:
+        stored = ir.VectorType(BYTE if dtype == bool else scalar_type(dtype), lanes)
+        vector = self.load(self.at(pointer, start, dtype.itemsize), typ=stored, align=1)
+        return self.icmp_unsigned("!=", vector, stored(None)) if dtype == bool else vector
+
+    def write(self, vector: Any, pointer: Any, start: Index, dtype: np.dtype) -> None:
+        vector = self.zext(vector, ir.VectorType(BYTE, vector.type.count)) if dtype == bool else vector
+        self.store(vector, self.at(pointer, start, dtype.itemsize), align=1)
+
+    def splat(self, single: Any, lanes: int) -> Any:
+        """A vector of one lane in every lane."""
+        return self.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), lanes)([0] * lanes))
+
+    def of_floats(self, name: str, *args: Any, **options: Any) -> Any:
+        """Call an intrinsic such as "fmuladd", whose last argument is a vector of float32."""
+        return self._intrinsic(f"{name}.v{args[-1].type.count}f32", args[0].type, args, **options)
+
+    def copy(self, to: Any, origin: Any, size: int) -> None:
+        self._intrinsic("memcpy.p0.p0.i64", ir.VoidType(), [to, origin, INDEX(size), BIT(0)])
+
+    def clear(self, pointer: Any, size: int) -> None:
+        self._intrinsic("memset.p0.i64", ir.VoidType(), [pointer, BYTE(0), INDEX(size), BIT(0)])
+
+    def _intrinsic(self, name: str, returns: Any, args: Any, **options: Any) -> Any:
+        name, signature = f"llvm.{name}", ir.FunctionType(returns, [arg.type for arg in args])
+        return self.call(self.module.globals.get(name) or ir.Function(self.module, signature, name), args, **options)

@@ -1,0 +1,80 @@
+"""Where rows are in memory: in the arrays of the call, or in the kernel's own."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from jaxsnn.kernels.code import Code, Place
+from jaxsnn.kernels.rows import Row, width_of
+from jaxsnn.kernels.step import Arguments, Step, rows_of
+
+_CACHE_LINE = 64
+
+
+class Output(NamedTuple):
+    """A row to write to a place that holds `width` entries."""
+
+    row: Row
+    place: Place
+    width: int
+    replaces: Row | None = None  # the known row that is there now
+
+
+class Memory:
+    """Hands out a kernel's working memory."""
+
+    def __init__(self, code: Code, pointer: Any) -> None:
+        self.code, self.pointer, self.size = code, pointer, 0
+
+    def take(self, size: int, samples: int = 1) -> Place:
+        place = Place(self.code.at(self.pointer, self.size), _spaced(size))
+        self.size += samples * place.stride
+        return place
+
+
+class Frame:
+    """Rows of one sample, one after another."""
+
+    def __init__(self, rows: Iterable[Row]) -> None:
+        self.offsets, self.size = {}, 0
+        for row in rows:
+            self.offsets[row] = self.size
+            self.size += _spaced(row.width * row.dtype.itemsize)
+
+    def places(self, code: Code, frames: Place, number: Any = 0) -> dict[Row, Place]:
+        """The rows of one among the frames that each sample has."""
+        frame = code.at(frames.pointer, number, self.size)
+        return {row: Place(code.at(frame, offset), frames.stride) for row, offset in self.offsets.items()}
+
+
+def writing(code: Code, arrays: Any, pointers: Any, position: Any = None) -> Iterator[Output]:
+    """Each row of the arrays, for entry `position` of their stacks. Without one they are shared, and whole."""
+    for array, pointer in zip(arrays, pointers, strict=True):
+        if array is not None:
+            width = width_of(array.shape)
+            rows, size = array.rows.flat[: 1 if position is None else None], width * array.dtype.itemsize
+            stride = 0 if position is None else len(rows) * size
+            for number, row in enumerate(rows):
+                yield Output(row, Place(code.at(code.at(pointer, position or 0, stride), number, size), stride), width)
+
+
+def reading(code: Code, arrays: Any, pointers: Any, position: Any = None) -> dict[Row, Place]:
+    return {output.row: output.place for output in writing(code, arrays, pointers, position)}
+
+
+def given(code: Code, step: Step, pointers: Arguments, position: Any) -> dict[Row, Place]:
+    """What a step reads from the call: the shared arrays, and its x."""
+    return reading(code, step.inputs.shared, pointers.shared) | reading(code, step.inputs.x, pointers.x, position)
+
+
+def filling(places: Mapping[Row, Place]) -> list[Output]:
+    return [Output(row, place, row.width) for row, place in places.items()]
+
+
+def updating(places: Mapping[Row, Place], arrays: Any) -> list[Output]:
+    """The rows of `arrays`, each in the place of the old row at its position."""
+    return [Output(new, places[old], old.width, old) for old, new in zip(places, rows_of(arrays), strict=True)]
+
+
+def _spaced(size: int) -> int:
+    """An odd number of cache lines, so that rows that are read together don't compete for the same sets."""
+    return (-(-size // _CACHE_LINE) | 1) * _CACHE_LINE

@@ -1,0 +1,193 @@
+"""A jaxpr for one sample as a graph of rows. Reshaping and slicing are done here, and cost nothing later."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from jax.extend.core import Literal
+
+from jaxsnn.pytree import is_traced
+
+DTYPES = tuple(map(np.dtype, (bool, np.uint8, np.int32, np.float32)))
+COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_ARITHMETIC = {"add", "sub", "mul", "div", "fma", "neg", "abs", "max", "min"}
+ELEMENTWISE = {*COMPARISONS, *_ARITHMETIC, "and", "or", "not", "select_n", "convert", "copy"}
+_CALLS = {"jit", "closed_call", "checkpoint", "remat2", "custom_jvp_call", "custom_vjp_call"}
+_serial = itertools.count()
+
+
+class Unsupported(Exception):
+    """The step does something that only XLA can."""
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """A value along the last axis. One of width 1 stands for any number of equal entries."""
+
+    op: str
+    args: tuple["Row", ...]
+    dtype: np.dtype
+    width: int
+    value: Any = None  # of a constant
+    serial: int = field(default_factory=lambda: next(_serial))  # rises from arguments to results
+
+    @property
+    def is_zero(self) -> bool:
+        return self.op == "constant" and self.value == 0
+
+
+def ancestors(rows: Iterable[Row], known: Any = ()) -> list[Row]:
+    """`rows` and all that they are computed from, in order, going no further back than the `known` ones."""
+    found, frontier = set(), set(rows)
+    while frontier:
+        found |= frontier
+        frontier = {arg for row in frontier if row not in known for arg in row.args} - found
+    return sorted(found, key=lambda row: row.serial)
+
+
+def _filled(shape: Sequence[int], rows: Iterable[Row]) -> np.ndarray:
+    """An array of `shape` is held as an array of its rows, with a last axis of length 1."""
+    return np.fromiter(rows, object).reshape(_held(shape))
+
+
+def _count_rows(shape: Sequence[int]) -> int:
+    return math.prod(shape[:-1])
+
+
+def width_of(shape: Sequence[int]) -> int:
+    return shape[-1] if shape else 1
+
+
+def _held(shape: Sequence[int]) -> tuple[int, ...]:
+    return (*shape[:-1], 1) if shape else ()
+
+
+class Graph:
+    """Equal expressions are one row, so a derivative shares the rows of the step that it repeats."""
+
+    def __init__(self) -> None:
+        self.rows: dict[Any, Row] = {}
+
+    def input(self, aval: Any, whole: bool) -> np.ndarray:
+        """The rows of an argument. A `whole` one is known by its first row alone."""
+        count = _count_rows(_checked(aval).shape)
+        rows = [Row("input", (), aval.dtype, width_of(aval.shape)) for _ in range(1 if whole else count)]
+        return _filled(aval.shape, rows * (count if whole else 1))
+
+    def evaluate(self, closed: Any, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        known = dict(zip(jaxpr.constvars, map(self._literal, getattr(closed, "consts", ())), strict=True))
+        known.update(zip(jaxpr.invars, arguments, strict=True))
+
+        def read(atom: Any) -> np.ndarray:
+            return self._literal(np.asarray(atom.val, atom.aval.dtype)) if isinstance(atom, Literal) else known[atom]
+
+        for equation in jaxpr.eqns:
+            known.update(zip(equation.outvars, self._apply(equation, [*map(read, equation.invars)]), strict=True))
+        return [*map(read, jaxpr.outvars)]
+
+    def _apply(self, equation: Any, arrays: list[np.ndarray]) -> list[np.ndarray]:
+        op, params = equation.primitive.name, equation.params
+        if op in _CALLS:
+            return self.evaluate(params.get("jaxpr") or params["call_jaxpr"], arrays)
+        avals = [_checked(var.aval) for var in equation.outvars]
+        shape, dtype, width = avals[0].shape, avals[0].dtype, width_of(avals[0].shape)
+        before = equation.invars[0].aval.shape if arrays else ()
+        if op in ("by_events", "transposed", "outer"):
+            widths = (width_of(var.aval.shape) for var in equation.invars)
+            args = tuple(self._widened(x.flat[0], each) for x, each in zip(arrays, widths, strict=True))
+            if _count_rows(before) > 1 or (op != "outer" and args[1].op != "input"):
+                raise Unsupported(op)
+            return [_filled(shape, [self._row(op, args, dtype, width)] * _count_rows(shape))]
+        if op == "reduce_sum":
+            return [self._sum(arrays[0], before, params["axes"], dtype).reshape(_held(shape))]
+        if op == "iota" and shape[params["dimension"]] == 1:
+            return [self._literal(np.zeros(shape, dtype))]
+        if (moved := _rearranged(op, params, arrays, before, shape)) is not None:
+            return moved
+        each = np.frompyfunc(lambda *args: self._elementwise(op, params, args, dtype), len(arrays), 1)
+        return [np.broadcast_to(np.asarray(each(*arrays), object), _held(shape))]
+
+    def _elementwise(self, op: str, params: Any, args: tuple[Row, ...], dtype: np.dtype) -> Row:
+        if op in ("add", "add_any"):
+            return self._add(*args)
+        if op in ("stop_gradient", "copy") or (op == "convert_element_type" and args[0].dtype == dtype):
+            return args[0]
+        if op == "convert_element_type" and (args[0].dtype.kind != "f" or dtype == bool):
+            return self._row("convert", args, dtype)
+        if op == "square" or (op == "integer_pow" and params["y"] > 0):
+            return functools.reduce(lambda a, b: self._row("mul", (a, b), dtype), args * params.get("y", 2))
+        if op in ("max", "min"):  # a constant in front spares the test for NaN
+            args = tuple(sorted(args, key=lambda row: row.op != "constant"))
+        floats_only = op in ("div", "abs") and dtype.kind != "f"
+        if op not in ELEMENTWISE or floats_only or (op == "select_n" and args[0].dtype != bool):
+            raise Unsupported(op)
+        return self._row(op, args, dtype)
+
+    def _add(self, a: Row, b: Row) -> Row:
+        if a.is_zero or b.is_zero:
+            return b if a.is_zero else a
+        # Fused here and never by LLVM, so that a step that is recomputed rounds as it did the first time.
+        for product, other in ((a, b), (b, a)):
+            if product.op == "mul" and a.dtype.kind == "f":
+                return self._row("fma", (*product.args, other), a.dtype)
+        return self._row("add", (a, b), a.dtype)
+
+    def _sum(self, rows: np.ndarray, shape: tuple[int, ...], axes: Sequence[int], dtype: np.dtype) -> np.ndarray:
+        for axis in axes:
+            rows = np.frompyfunc(self._add, 2, 1).reduce(rows, axis, keepdims=True)
+        if len(shape) - 1 not in axes or shape[-1] == 1:
+            return rows
+        if dtype.kind != "f":
+            raise Unsupported("an integer sum")
+        return _filled(rows.shape, (self._row("sum", (self._widened(x, shape[-1]),), dtype, 1) for x in rows.flat))
+
+    def _widened(self, row: Row, width: int) -> Row:
+        """A row that can be read from memory."""
+        return row if row.width == width and row.op != "constant" else self._row("copy", (row,), row.dtype, width)
+
+    def _literal(self, value: Any) -> np.ndarray:
+        if is_traced(value) or len(np.unique(value := np.asarray(value))) != 1:
+            raise Unsupported("an array that the step closes over")
+        row = self._row("constant", (), _checked(value).dtype, 1, value.flat[0].item())
+        return _filled(value.shape, [row] * _count_rows(value.shape))
+
+    def _row(self, op: str, args: tuple[Row, ...], dtype: np.dtype, width: int = 0, value: Any = None) -> Row:
+        key = (op, args, dtype, width or max(arg.width for arg in args), value)
+        return self.rows.setdefault(key, Row(*key))
+
+
+def _rearranged(op: str, params: Any, arrays: list[np.ndarray], before: Any, shape: Any) -> list[np.ndarray] | None:
+    """The results of an operation that only moves whole rows, or None for any other."""
+    last = len(shape) - 1
+    if op == "broadcast_in_dim":
+        lengths = dict(zip(params["broadcast_dimensions"], _held(before), strict=True))
+        if width_of(before) == 1 or last in lengths:
+            return [np.broadcast_to(arrays[0].reshape([lengths.get(i, 1) for i in range(last + 1)]), _held(shape))]
+    if op not in ("reshape", "squeeze", "slice", "concatenate", "split", "pad") or width_of(before) != width_of(shape):
+        return None
+    if op == "concatenate":
+        return [np.concatenate(arrays, params["dimension"])]
+    if op == "split":
+        return np.split(arrays[0], np.cumsum(params["sizes"])[:-1], params["axis"])
+    if op == "slice":
+        ranges = map(slice, params["start_indices"], params["limit_indices"], params["strides"] or [1] * len(shape))
+        return [arrays[0][tuple(ranges)]]
+    if op == "pad":
+        padded = np.full(_held(shape), arrays[1].item(), object)
+        ranges = [
+            slice(low, n - high, gap + 1) for (low, high, gap), n in zip(params["padding_config"], shape, strict=True)
+        ]
+        padded[tuple(ranges)] = arrays[0]
+        return [padded]
+    return [arrays[0].reshape(_held(shape))]
+
+
+def _checked(aval: Any) -> Any:
+    if aval.dtype not in DTYPES or 0 in aval.shape:
+        raise Unsupported(str(aval))
+    return aval

@@ -1,0 +1,87 @@
+"""The code of one step: its rows, grouped into as few passes as the products between them allow."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jaxsnn.kernels import elementwise, matrices
+from jaxsnn.kernels.code import INDEX, Place
+from jaxsnn.kernels.layout import Memory, Output
+from jaxsnn.kernels.rows import ELEMENTWISE, Row, ancestors
+
+
+class Tile(NamedTuple):
+    """The samples that take a step together: `count` of them, which is one of `sizes`."""
+
+    count: Any = 1
+    sizes: Collection[int] = (1,)
+
+
+def emit_step(memory: Memory, known: Mapping[Row, Place], outputs: Iterable[Output], tile: Tile | None = None) -> None:
+    """Compute the outputs from the rows whose places are `known`, for a tile or for one sample."""
+    tile = tile or Tile()
+    places, wanted = dict(known), {}
+    for output in (output for output in outputs if output.row is not output.replaces):
+        row = output.row
+        if row in places or row.op == "constant" or row.width != output.width:
+            row = Row("copy", (row,), row.dtype, output.width)
+        places[row], wanted[row] = output.place, output.replaces
+    stages = list(_stages([row for row in ancestors(wanted, known) if row.args and row not in known]))
+    turn = {row: number for number, stage in enumerate(stages) for row in stage}
+    # A pass reads an entry before it writes it, but a product goes on reading while it writes.
+    read_until = {arg: turn[row] + (row.op not in ELEMENTWISE) for row in turn for arg in row.args}
+    for row, replaced in wanted.items():
+        if read_until.get(replaced, 0) > turn[row]:  # type: ignore[arg-type]
+            stages.append([late := Row("copy", (row,), row.dtype, row.width)])
+            places[late] = places.pop(row)
+    for stage in stages:
+        for arg in (arg for row in stage for arg in row.args if arg not in stage):
+            if arg not in places and arg.op != "constant":
+                places[arg] = memory.take(arg.width * arg.dtype.itemsize, max(tile.sizes))
+    for stage in stages:
+        _emit_stage(memory, stage, places, wanted, tile)
+
+
+def _emit_stage(
+    memory: Memory, stage: Sequence[Row], places: Mapping[Row, Place], replaced: Mapping[Row, Any], tile: Tile
+) -> None:
+    code, row = memory.code, stage[0]
+    if row.op == "transposed":
+        for size in sorted(tile.sizes):
+            with code.if_then(code.icmp_signed("==", tile.count, INDEX(size))):
+                matrices.emit_transposed(code, row, places[row.args[0]], places[row.args[1]].pointer, places[row], size)
+        return
+    used = [each for row in stage for each in (*row.args, row) if each in places]
+    with code.range(tile.count) as sample:
+        addresses = {each: code.at(places[each].pointer, sample, places[each].stride) for each in used}
+        if row.op in ELEMENTWISE:
+            elementwise.emit_pass(code, stage, addresses, replaced)
+        elif row.op == "sum":
+            elementwise.emit_sum(code, row, addresses)
+        else:
+            events = memory.take(row.args[0].width * matrices.EVENT.itemsize).pointer
+            emit = matrices.emit_outer if row.op == "outer" else matrices.emit_by_events
+            emit(code, row, addresses[row.args[0]], addresses[row.args[1]], addresses[row], events)
+
+
+def _stages(rows: list[Row]) -> Iterator[list[Row]]:
+    """Connected elementwise rows of one width make a pass, which is split only if it feeds itself."""
+    groups = {row: [row] for row in rows}
+    for row in (row for row in rows if row.op in ELEMENTWISE):
+        for arg in row.args:
+            if arg in groups and arg.op in ELEMENTWISE and arg.width == row.width and groups[arg] is not groups[row]:
+                merged = sorted(groups[arg] + groups[row], key=lambda each: each.serial)
+                groups.update(dict.fromkeys(merged, merged))
+    waiting, left = [group for row, group in groups.items() if row is group[0]], set(rows)
+
+    def ready(group: list[Row]) -> list[Row]:
+        found: dict[Row, None] = {}
+        for row in group:
+            if all(arg in found or arg not in left for arg in row.args):
+                found[row] = None
+        return list(found)
+
+    while waiting:
+        stage = next((group for group in waiting if ready(group) == group), None) or max(map(ready, waiting), key=len)
+        yield stage
+        left.difference_update(stage)
+        waiting = [rest for group in waiting if (rest := [row for row in group if row in left])]

@@ -1,0 +1,78 @@
+"""One sample's step and its derivative, traced into rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsnn.kernels.rows import Graph, Row, ancestors
+
+
+class Arguments(NamedTuple):
+    """Something for each array that a step takes."""
+
+    shared: Sequence[Any]  # the same for all samples and steps: single rows, and matrices that `product` reads
+    carry: Sequence[Any]
+    x: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Traced:
+    """An array of one sample and step."""
+
+    rows: np.ndarray
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+class Step:
+    """`function(shared, carry, x)` gives `(carry, y)`. All are lists of arrays."""
+
+    def __init__(self, function: Callable[..., Any], shapes: Arguments, differentiable: bool) -> None:
+        self.graph = Graph()
+        self.inputs = Arguments(self._new(shapes.shared, whole=True), self._new(shapes.carry), self._new(shapes.x))
+        forward = jax.jit(function)  # traced once for both directions
+        self.carry, self.y = self._evaluate(forward, *self.inputs)
+        if not differentiable:
+            return
+
+        def backward(inputs: Arguments, cotangents: Any) -> Arguments:
+            def of_floats(floats: Arguments) -> Any:
+                return floats_of(forward(*jax.tree.map(lambda x, new: x if new is None else new, inputs, floats)))
+
+            return jax.vjp(of_floats, floats_of(inputs))[1](cotangents)[0]
+
+        self.carry_cotangents, self.y_cotangents = cotangents = self._new(floats_of((self.carry, self.y)))
+        self.gradients: Arguments = self._evaluate(backward, self.inputs, cotangents)
+
+    def kept_for(self, results: Sequence[Row]) -> tuple[list[Row], dict[Row, Row]]:
+        """What `results` need of a step going forward: event products, and carried rows with their next values."""
+        following = dict(zip(rows_of(self.inputs.carry), rows_of(self.carry), strict=True))
+        carried: dict[Row, Row] = {}
+        while new := [row for row in ancestors([*results, *carried.values()]) if row in following.keys() - carried]:
+            carried |= {row: following[row] for row in new}
+        later = set(carried.values())
+        return [row for row in ancestors(results, later) if row.op == "by_events" and row not in later], carried
+
+    def _new(self, shapes: Any, whole: bool = False) -> Any:
+        return jax.tree.map(lambda x: Traced(self.graph.input(x, whole), x.shape, x.dtype), shapes)
+
+    def _evaluate(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*shapes_of(arguments))
+        results = iter(self.graph.evaluate(jaxpr, [x.rows for x in jax.tree.leaves(arguments)]))
+        return jax.tree.map(lambda x: Traced(next(results), x.shape, x.dtype), shapes)
+
+
+def floats_of(tree: Any) -> Any:
+    """The same pytree, with None for what has no derivative."""
+    return jax.tree.map(lambda x: x if x.dtype.kind == "f" else None, tree)
+
+
+def shapes_of(tree: Any, *leading: int) -> Any:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct((*leading, *x.shape), x.dtype), tree)
+
+
+def rows_of(tree: Any) -> list[Row]:
+    return [row for array in jax.tree.leaves(tree) for row in array.rows.flat]

@@ -1,0 +1,143 @@
+"""The CPU kernels against XLA's matrix route in float64, which the other tests hold to independent oracles."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxsnn as snn
+from jaxsnn.kernels import code
+
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="kernels are for the CPU")
+STEPS = 23
+
+
+def network(seed, route):
+    """Odd sizes, loops, delays, a real-valued source, and a neuron model and reset that vary with the seed."""
+    r = np.random.default_rng(seed)
+    sizes = {"input": 70, "a": int(r.choice([1, 37, 75])), "b": 37, "out": 3}
+    options = {"reset": ("zero", "subtract", "subtract_late")[seed % 3], "reset_gradient": seed % 2 == 0}
+    model = (snn.LIF, snn.AdaptiveLIF, snn.CubaLIF)[seed // 2 % 3]
+    populations = {
+        "a": model(sizes["a"], threshold=r.uniform(0.5, 1, sizes["a"]), refractory=2 if seed % 2 else None, **options),
+        "b": snn.Conductance(37, capacitance=0.2, refractory=0.3, damping=2.0)
+        if seed % 2
+        else snn.Leaky(37, decay=0.3),
+        "out": snn.Leaky(3, decay=r.uniform(0.5, 0.9, 3)),
+    }
+
+    def dense(source, target, delay, **more):
+        weights = r.uniform(-0.1 if target != "b" else 0, 3, (sizes[source], sizes[target])) / sizes[source]
+        return snn.Dense(source, target, weights, delay, route=route, **more)
+
+    projections = {
+        "in": dense("input", "a", seed % 2),
+        "within": dense("a", "a", 1 + seed % 3, scale=-0.3),
+        "ab": dense("a", "b", 0),
+        "ba": dense("b", "a", 2, scale=0.05),
+        "read": dense("b", "out", 0),
+        "skip": dense("a", "out", 1),
+    }
+    return snn.Network(populations, projections)
+
+
+def inputs_for(seed, batch):
+    r = np.random.default_rng(seed)
+    counts = r.poisson(0.3, (*batch, STEPS, 70))
+    return (counts > 0, counts.astype(np.uint8), np.float32(counts * r.uniform(-0.5, 2, counts.shape)))[seed % 3]
+
+
+def uses_a_kernel(function, *arguments):
+    return "jaxsnn_" in function.lower(*arguments).as_text()
+
+
+def assert_close(found, expected):
+    for (path, a), b in zip(jax.tree.leaves_with_path(found), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-4, atol=2e-5 * np.abs(b).max(), err_msg=str(path))
+
+
+@pytest.mark.parametrize(
+    ("seed", "batch", "chunk"), [(0, (), None), (1, (7,), 5), (2, (13,), 1), (3, (1,), 23), (4, (2,), 4), (5, (3,), 7)]
+)
+def test_values_and_every_gradient_equal_those_of_the_matrix_route(seed, batch, chunk, monkeypatch):
+    if seed == 4:
+        monkeypatch.setattr("jaxsnn.engine.chunks._STORED_VALUES", 2000)  # several calls of the kernel
+    x = inputs_for(seed, batch)
+    lengths = np.random.default_rng(seed).integers(1, STEPS + 1, batch) if seed % 2 else None
+
+    def gradients(route, arithmetic):
+        net = network(seed, route)
+
+        def loss(params, x):
+            record = [snn.Record("b.v", [5, 0]), "a.spikes"]
+            run = snn.simulate(
+                net.with_params(params), x, arithmetic, record=record, mean="out.v", lengths=lengths, chunk=chunk
+            )
+            found = run.means, run.counts, run.traces, run.state.variables["a"]["v"]
+            return sum(jnp.mean(jnp.sin(each / 9 + 1)) for each in jax.tree.leaves(found)), found
+
+        return jax.jit(jax.grad(loss, (0, 1) if x.dtype.kind == "f" else 0, has_aux=True)), net.params(), x
+
+    function, *arguments = gradients("events", "float32")
+    assert uses_a_kernel(function, *arguments)
+    with jax.enable_x64(True):
+        reference, *same = gradients("matrix", "float64")
+        expected = jax.device_get(reference(*same))
+    assert 0 < expected[1][2]["a.spikes"].mean() < 1
+    assert_close(function(*arguments), expected)
+
+
+def test_a_host_run_can_be_split_and_gives_the_bits_of_a_traced_run():
+    net, x = network(1, "events"), inputs_for(1, (13,))
+    first = snn.simulate(net, x[:, :9], record="b.v", chunk=4)
+    second = snn.simulate(net, x[:, 9:], state=first.state, record="b.v")
+    whole = jax.jit(lambda x: snn.simulate(net, x, record="b.v"))(x)
+    np.testing.assert_array_equal(np.concatenate([first.traces["b.v"], second.traces["b.v"]], 1), whole.traces["b.v"])
+    np.testing.assert_array_equal(first.counts["b"] + second.counts["b"], whole.counts["b"])
+    assert second.state.clock == STEPS
+
+
+def test_gradients_pass_under_vmap_and_from_one_run_to_the_next():
+    x = inputs_for(0, (3,))
+
+    def gradient(route):
+        net = network(0, route)
+
+        def loss(threshold, x):
+            each = net.with_params({"a.threshold": threshold})
+            return snn.simulate(each, x[10:], state=snn.simulate(each, x[:10]).state, mean="out.v").means["out.v"].sum()
+
+        return jax.jit(jax.vmap(jax.value_and_grad(loss)))(np.float32([0.6, 0.8, 1.0]), x)
+
+    assert_close(gradient("events"), gradient("matrix"))
+
+
+def test_wider_registers_give_the_same_gradients(monkeypatch):
+    net, x = network(2, "events"), inputs_for(2, (5,))
+
+    def gradients():
+        jax.clear_caches()
+        return jax.jit(jax.grad(lambda p: snn.simulate(net.with_params(p), x).counts["a"].sum()))(net.params())
+
+    usual = gradients()
+    other = "" if code.register_lanes() == 16 else "+avx512f"
+    monkeypatch.setattr(code, "processor_features", lambda: other)
+    assert_close(gradients(), usual)
+
+
+def test_a_surrogate_that_no_kernel_can_do_is_left_to_xla():
+    x, arithmetic = inputs_for(0, (2,)), snn.Float("float32", lambda y: jnp.exp(-y * y))
+
+    def gradient(route):
+        net = network(0, route)
+        return jax.jit(jax.grad(lambda p: snn.simulate(net.with_params(p), x, arithmetic).counts["a"].sum()))
+
+    params = network(0, "events").params()
+    assert not uses_a_kernel(gradient("events"), params)
+    assert_close(gradient("events")(params), gradient("matrix")(params))
+
+
+def test_a_program_that_is_exported_for_cuda_holds_no_kernel():
+    net, x = network(0, "events"), inputs_for(0, (2,))
+    gradient = jax.jit(jax.grad(lambda p: snn.simulate(net.with_params(p), x).counts["a"].sum()))
+    assert "jaxsnn_" not in jax.export.export(gradient, platforms=["cuda"])(net.params()).mlir_module()
