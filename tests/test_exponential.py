@@ -67,7 +67,7 @@ def test_conductance_neuron_equals_pythons_integers(fmt):
 
 def test_phi_and_its_slope_in_float32():
     a = np.float32(np.r_[0, np.geomspace(1e-8, 1e8, 4000), np.linspace(0, 20, 4000)])
-    phi, slope = jax.jit(lambda a: jax.jvp(lambda a: snn.Float().phi(a, None), (a,), (np.ones_like(a),)))(a)
+    phi, slope = jax.jit(lambda a: jax.jvp(lambda a: snn.Float().phi(a, None), (a,), (0 * a + 1,)))(a)
     a = np.float64(a)
     np.testing.assert_allclose(phi, true_phi(a), rtol=5e-7)
     expected = np.where(a < 1e-4, a / 3 - 1 / 2, (np.exp(-a) - true_phi(a)) / np.maximum(a, 1e-4))

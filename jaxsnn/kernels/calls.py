@@ -25,19 +25,19 @@ _compiling = threading.Lock()
 
 def call(emit: Callable[[Memory, Any, Any], None], arguments: Any, results: Any) -> Any:
     """Run the code that `emit` writes for the addresses of two pytrees: the arguments, and results of these shapes."""
-    arrays, shapes = jax.tree.leaves(arguments), jax.tree.leaves(results)
+    (arrays, given), (shapes, wanted) = jax.tree.flatten(arguments), jax.tree.flatten(results)
     handler = ir.Function(ir.Module(), ir.FunctionType(POINTER, [POINTER]), "handler")
     code, (frame,) = Code(handler.append_basic_block()), handler.args
     _answer_metadata_request(code, frame)
     reads = _addresses(code, _field(code, frame, _FRAME_ARGUMENTS), len(arrays))
     *writes, work = _addresses(code, _field(code, frame, _FRAME_RESULTS), len(shapes) + 1)
     memory = Memory(code, work)
-    emit(memory, jax.tree.structure(arguments).unflatten(reads), jax.tree.structure(results).unflatten(writes))
+    emit(memory, jax.tree.unflatten(given, reads), jax.tree.unflatten(wanted, writes))
     code.ret(POINTER(None))
     with _compiling:
         name, _ = _register(str(handler.module))
     shapes.append(jax.ShapeDtypeStruct((memory.size,), np.uint8))
-    return jax.tree.structure(results).unflatten(jax.ffi.ffi_call(name, shapes, vmap_method="sequential")(*arrays)[:-1])
+    return jax.tree.unflatten(wanted, jax.ffi.ffi_call(name, shapes, vmap_method="sequential")(*arrays)[:-1])
 
 
 def _field(code: Code, structure: Any, offset: int, kind: Any = POINTER) -> Any:

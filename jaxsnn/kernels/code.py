@@ -119,6 +119,10 @@ class Code(ir.IRBuilder):
     def clear(self, pointer: Any, size: int) -> None:
         self._intrinsic("memset.p0.i64", ir.VoidType(), [pointer, BYTE(0), INDEX(size), BIT(0)])
 
+    def prefetch(self, pointer: Any) -> None:
+        read, keep, data = map(ir.IntType(32), (0, 3, 1))
+        self._intrinsic("prefetch.p0", ir.VoidType(), [pointer, read, keep, data])
+
     def _intrinsic(self, name: str, returns: Any, args: Any, **options: Any) -> Any:
         name, signature = f"llvm.{name}", ir.FunctionType(returns, [arg.type for arg in args])
         return self.call(self.module.globals.get(name) or ir.Function(self.module, signature, name), args, **options)

@@ -1,5 +1,6 @@
 """The code of the three products: two that follow a signal's events, and a dense one for its cotangent."""
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from jaxsnn.kernels.elementwise import convert
 from jaxsnn.kernels.rows import Row
 
 FLOAT, EVENT = np.dtype(np.float32), np.dtype(np.int64)
+_AHEAD = 1024  # bytes of the matrix that are on their way from the last cache
 MOST_SAMPLES = 6  # in a dense product: two registers each leave four of x86's sixteen for the factors
 
 
@@ -55,7 +57,9 @@ def emit_transposed(code: Code, row: Row, cotangent: Place, matrix: Any, result:
 def _panel_product(code: Code, factors: list[Any], panel: Any, depth: int, lanes: int) -> list[Any]:
     totals = [code.variable(ir.VectorType(ir.FloatType(), lanes)(None)) for _ in factors]
     with code.range(depth) as target:
-        weights = code.read(code.at(panel, target, 2 * register_lanes() * FLOAT.itemsize), 0, FLOAT, lanes)
+        address = code.at(panel, target, 2 * register_lanes() * FLOAT.itemsize)
+        code.prefetch(code.at(address, _AHEAD))
+        weights = code.read(address, 0, FLOAT, lanes)
         for factor, total in zip(factors, totals, strict=True):
             value = code.splat(code.read(factor, target, FLOAT, 1), lanes)
             code.store(code.of_floats("fmuladd", value, weights, code.load(total)), total)
@@ -65,14 +69,22 @@ def _panel_product(code: Code, factors: list[Any], panel: Any, depth: int, lanes
 def _list_events(code: Code, signal: Row, address: Any, events: Any) -> Any:
     """Write the positions of the non-zero entries to `events`, and return their number."""
     count = code.variable(INDEX(0))
+
+    def any_left(bits: Any) -> Any:
+        return code.icmp_unsigned("!=", code.load(bits), INDEX(0))
+
+    def take_lowest(start: Any, bits: Any) -> None:
+        word, number = code.load(bits), code.load(count)
+        code.store(code.add(start, code.cttz(word, BIT(0))), code.at(events, number, EVENT.itemsize))
+        code.store(code.add(number, code.zext(any_left(bits), INDEX)), count)
+        code.store(code.and_(word, code.sub(word, INDEX(1))), bits)
+
     for start, lanes in code.blocks(signal.width, INDEX.width):
         active = convert(code, code.read(address, start, signal.dtype, lanes), signal.dtype, np.dtype(bool))
         bits = code.variable(code.zext(code.bitcast(active, ir.IntType(lanes)), INDEX))
-        with code.repeat(lambda: code.icmp_unsigned("!=", code.load(bits), INDEX(0))):  # noqa: B023
-            word, number = code.load(bits), code.load(count)
-            code.store(code.add(start, code.cttz(word, BIT(1))), code.at(events, number, EVENT.itemsize))
-            code.store(code.add(number, INDEX(1)), count)
-            code.store(code.and_(word, code.sub(word, INDEX(1))), bits)
+        take_lowest(start, bits)  # most words have one event or none, and then no branch is mispredicted
+        with code.repeat(functools.partial(any_left, bits)):
+            take_lowest(start, bits)
     return code.load(count)
 
 

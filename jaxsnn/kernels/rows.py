@@ -84,7 +84,8 @@ class Graph:
         known.update(zip(jaxpr.invars, arguments, strict=True))
 
         def read(atom: Any) -> np.ndarray:
-            return self._literal(np.asarray(atom.val, atom.aval.dtype)) if isinstance(atom, Literal) else known[atom]
+            dtype = atom.aval.dtype
+            return self._literal(np.asarray(atom.val, dtype)) if isinstance(atom, Literal) else known[atom]
 
         for equation in jaxpr.eqns:
             known.update(zip(equation.outvars, self._apply(equation, [*map(read, equation.invars)]), strict=True))
@@ -179,10 +180,10 @@ def _rearranged(op: str, params: Any, arrays: list[np.ndarray], before: Any, sha
         return [arrays[0][tuple(ranges)]]
     if op == "pad":
         padded = np.full(_held(shape), arrays[1].item(), object)
-        ranges = [
+        inner = [
             slice(low, n - high, gap + 1) for (low, high, gap), n in zip(params["padding_config"], shape, strict=True)
         ]
-        padded[tuple(ranges)] = arrays[0]
+        padded[tuple(inner)] = arrays[0]
         return [padded]
     return [arrays[0].reshape(_held(shape))]
 

@@ -37,7 +37,7 @@ class Scan:
         Backpropagation keeps the carry at every `interval` steps, under the name `CHECKPOINTS`.
         """
         carry, ys = _run(self.step, steps, interval, Arguments(*map(jax.tree.leaves, (shared, carry, xs))))
-        return self.results.unflatten([*carry, *ys])
+        return jax.tree.unflatten(self.results, [*carry, *ys])
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
