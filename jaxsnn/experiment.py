@@ -1,7 +1,6 @@
 """What the experiment scripts and the command share: options, start-up and summary.json."""
 
 import platform
-import sys
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import platformdirs
 import typer
 
+from jaxsnn import hosts
 from jaxsnn.console import one_line_errors
 from jaxsnn.files import atomic_path, to_json
 
@@ -51,8 +51,6 @@ def start() -> None:
     """Join a multi-host job if there is one, and keep compiled programs between runs."""
     import jax
 
-    from jaxsnn import hosts
-
     hosts.join()
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("jaxsnn") / "xla"))
@@ -80,13 +78,7 @@ def write_summary(out: Path, settings: Mapping[str, Any], results: Mapping[str, 
     _write(out / "summary.json", lambda scratch: scratch.write_text(to_json(summary) + "\n", encoding="utf-8"))
 
 
-def is_first_process() -> bool:
-    """In a job of several processes, only the first writes and prints. Asking starts no device."""
-    jax = sys.modules.get("jax")
-    return jax is None or not jax.distributed.is_initialized() or jax.process_index() == 0
-
-
 def _write(path: Path, save: Callable[[Path], object]) -> None:
-    if is_first_process():
+    if hosts.is_first():
         with atomic_path(path) as scratch:
             save(scratch)

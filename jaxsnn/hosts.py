@@ -1,19 +1,23 @@
-"""Working with the other processes of a `jax.distributed` job. With one process, all of it is a plain call."""
+"""Working with the other processes of a `jax.distributed` job. With one process, all of it is a plain call.
+
+JAX is imported late, for the commands that never need it.
+"""
 
 import os
 import pickle
+import sys
 from collections.abc import Callable
 from typing import TypeVar
 
-import jax
 import numpy as np
-from jax.experimental import multihost_utils
 
 Result = TypeVar("Result")
 
 
 def join() -> None:
     """Join the job that $JAX_COORDINATOR_ADDRESS or a Slurm step of several tasks describes, if there is one."""
+    import jax
+
     if jax.distributed.is_initialized():
         return
     if "JAX_NUM_PROCESSES" in os.environ:
@@ -25,12 +29,16 @@ def join() -> None:
 
 
 def is_first() -> bool:
-    """Whether this is the process that writes the files."""
-    return jax.process_index() == 0
+    """Whether this is the process that writes the files. Asking starts no device."""
+    jax = sys.modules.get("jax")
+    return jax is None or not jax.distributed.is_initialized() or jax.process_index() == 0
 
 
 def from_each(function: Callable[[], Result]) -> list[Result]:
     """Every process's `function()`, in every process. An error in one is raised in all, so none waits for ever."""
+    import jax
+    from jax.experimental import multihost_utils
+
     if jax.process_count() == 1:
         return [function()]
     try:

@@ -11,9 +11,9 @@ import typer
 from typer import Argument, Option
 
 import jaxsnn as snn
+from jaxsnn import hosts
 from jaxsnn.cli.options import Data, Json, Model, Numbers, Overflow, Rounding, Show, with_groups
 from jaxsnn.console import one_line_errors
-from jaxsnn.experiment import is_first_process
 
 RUN_VERSION = 1
 
@@ -85,7 +85,7 @@ def run(
     kept = {path: snn.Record(path) for path in [*output, *(record or [])] if out}
     records = {**job.spikes("digest"), **kept}.values()
     done = snn.simulate(job.net, job.inputs, arithmetic, record=records, mean=output, progress=True)
-    if out and is_first_process():
+    if out and hosts.is_first():
         trace = done.traces[output[0]]
         arrays = {"version": RUN_VERSION, "output": arithmetic.decode(trace) if trace.dtype.kind == "i" else trace}
         write_arrays(out, arrays | {path: done.traces[path] for path in record or []}, compress=True)

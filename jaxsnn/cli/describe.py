@@ -9,6 +9,7 @@ import numpy as np
 
 import jaxsnn as snn
 from jaxsnn.cli.job import Job
+from jaxsnn.paths import owner_of
 
 
 def table(kind: str, rows: Mapping[Any, Mapping[str, Any]]) -> str:
@@ -72,5 +73,5 @@ def describe_run(job: Job, run: snn.Run, arithmetic: Any) -> tuple[str, dict[str
         lines = [f"{name}: {_cell(x)}{'%' * (name == 'accuracy')}" for name, x in found.items() if x is not None]
     text = "\n".join([f"{arithmetic}, {job}", "", table("population", rows), "", *lines])
     document = {"arithmetic": arithmetic, **job.size, "output": job.decision, "overflows": np.sum(run.overflows)}
-    counts = run.counts.get((job.decision or "").rpartition(".")[0])
+    counts = run.counts.get(owner_of(job.decision or ""))
     return text, document | found | {"populations": rows, "output_counts": counts}

@@ -13,7 +13,8 @@ from jaxsnn import experiment
 from jaxsnn.cli.options import Data, Model
 from jaxsnn.data.input_files import InputShape, read_input_file
 from jaxsnn.engine.feeds import Inputs, check_inputs
-from jaxsnn.quant.agreement import decision_path
+from jaxsnn.engine.variables import decision_path
+from jaxsnn.paths import owner_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -102,6 +103,6 @@ def open_job(model: Model, data: Data, out: Path | None = None) -> Job:
         samples=data.samples,
     )
     inputs = check_inputs(net, arrays, None)
-    classes = range(net.sizes[decision.rpartition(".")[0]] if decision else 0)
+    classes = range(net.sizes[owner_of(decision)] if decision else 0)
     usable = labels is not None and labels.shape == inputs.batch and np.isin(labels, classes).all()
     return Job(net, inputs, decision, labels if usable else None)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import jaxsnn as snn
-from jaxsnn.experiment import is_first_process, write_figure
+from jaxsnn import hosts
+from jaxsnn.experiment import write_figure
 from jaxsnn.files import to_json
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ class Show:
             raise ValueError(f"--plot is {self.plot}; expected a name that ends in {', '.join(_PICTURES)}")
 
     def __call__(self, text: str, document: Any, draw: Callable[[], "Figure"] | None = None) -> None:
-        if not is_first_process():
+        if not hosts.is_first():
             return
         if self.plot and draw:
             write_figure(self.plot, draw())

@@ -15,8 +15,9 @@ from jaxsnn.data.nir_import import check_dt, unused_name
 from jaxsnn.data.nir_neurons import NEURONS
 from jaxsnn.engine.network import Network
 from jaxsnn.engine.projections import Dense
+from jaxsnn.engine.variables import decision_path
 from jaxsnn.files import PathLike, atomic_path
-from jaxsnn.quant.agreement import decision_path
+from jaxsnn.paths import owner_of
 
 
 def to_nir(
@@ -36,7 +37,7 @@ def to_nir(
     check_dt(dt)
     if not isinstance(net, Network) or net.encoding is not None:
         raise ValueError("expected an snn.Network that is not quantized: NIR has no fixed-point formats")
-    outputs = outputs or (decision_path(net, None) or "").rpartition(".")[0]
+    outputs = outputs or owner_of(decision_path(net, None) or "")
     if not outputs:
         raise ValueError(f"no one population is clearly the output; pass outputs= from {list(net.populations)}")
     outputs = [outputs] if isinstance(outputs, str) else list(outputs)

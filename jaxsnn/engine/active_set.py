@@ -22,6 +22,7 @@ from jaxsnn.engine.program import Link, Program
 from jaxsnn.engine.segments import Runner, Segment
 from jaxsnn.engine.state import State
 from jaxsnn.engine.wiring import Edges
+from jaxsnn.paths import owner_of
 from jaxsnn.pytree import evolve
 
 _SMALLEST_PART = 2048  # parts come in powers of two, since each size compiles anew
@@ -64,7 +65,7 @@ class ActiveSet:
             whole = whole or jax.tree.map(np.array, self.progress)
             part = _each_population(lambda name, x: x.take(members[name], -1), members, whole)
             runner = Runner(self._part(members), part, chunk, _LONGEST_SEGMENT)
-            recorded = {path: path.rpartition(".")[0] for path, some in self.setup.watch.traces.items() if some is None}
+            recorded = {path: owner_of(path) for path, some in self.setup.watch.traces.items() if some is None}
             columns = {path: members[name] for path, name in recorded.items() if name in members}
             while done < self.steps:
                 after, segment = runner.attempt(done, min(done + stride, self.steps))
@@ -87,7 +88,7 @@ class ActiveSet:
         members = {}
         for name, awake in self._reached().items():
             for path, neurons in self.setup.watch.traces.items():
-                if neurons is not None and path.rpartition(".")[0] == name:
+                if neurons is not None and owner_of(path) == name:
                     awake[neurons] = True
             capacity = _capacity(int(awake.sum()), _SMALLEST_PART)
             if _LEAST_SAVING * capacity > len(awake):
@@ -134,7 +135,7 @@ class ActiveSet:
         traces = {
             path: neurons if neurons is None or name not in members else np.searchsorted(members[name], neurons)
             for path, neurons in self.setup.watch.traces.items()
-            for name in [path.rpartition(".")[0]]
+            for name in [owner_of(path)]
         }
         return evolve(self.setup, programs=programs, watch=evolve(self.setup.watch, traces=traces))
 
@@ -164,7 +165,7 @@ def _may_sleep(name: str, setup: Setup) -> bool:
     return (
         program.populations[name].size >= _LEAST_SAVING * _SMALLEST_PART
         and all(isinstance(link.wiring, Edges) and link.wiring.events for link in links)
-        and all(path == f"{name}.spikes" for path in wanted if path.rpartition(".")[0] == name)
+        and all(path == f"{name}.spikes" for path in wanted if owner_of(path) == name)
     )
 
 

@@ -17,6 +17,7 @@ from jaxsnn.engine.feeds import Signal
 from jaxsnn.engine.program import Link, Program
 from jaxsnn.engine.schedule import Group, block_length
 from jaxsnn.engine.state import State
+from jaxsnn.paths import field_of, owner_of
 from jaxsnn.pytree import evolve
 
 Traces = dict[str, dict[str, Any]]  # by population and variable: stored values, [steps, *batch, size]
@@ -84,7 +85,7 @@ def _run_group(
                 if link.target == name:
                     drive = outside[key] if key in outside else _deliver(program, link, history, signals, block)
                     incoming[link.port].append(drive)
-            traced = {population.output} | {p.rpartition(".")[2] for p in wanted if p.rpartition(".")[0] == name}
+            traced = {population.output} | {field_of(p) for p in wanted if owner_of(p) == name}
             cells[name], traces[name] = run_cells(program, name, cells[name], incoming, block, traced)
             signals[name] = _output(program, name, traces)
         return (cells, _remember(history, signals)), traces

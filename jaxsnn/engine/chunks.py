@@ -9,6 +9,7 @@ from jaxsnn import checks
 from jaxsnn.engine.lanes import Progress, Setup
 from jaxsnn.engine.network import Network
 from jaxsnn.engine.schedule import block_length
+from jaxsnn.paths import owner_of
 
 MAX_CHUNK = 2**15 - 1  # fixed-point sums over a chunk stay exact
 _LONGEST = 128
@@ -45,7 +46,7 @@ def check(chunk: Any) -> Any:
 def per_kernel_call(setup: Setup, progress: Progress, steps: int, unit: int) -> int:
     """As many steps as memory allows for the inputs and recordings: all, or a multiple of `unit`."""
     sizes = [feed.channels for feed in setup.feeds[0].values()]
-    sizes += [setup.programs[0].populations[path.rpartition(".")[0]].size for path in setup.watch.traces]
+    sizes += [setup.programs[0].populations[owner_of(path)].size for path in setup.watch.traces]
     return min(steps, unit * max(1, _STORED_VALUES // max(1, unit * sum(sizes) * progress.divergence.size)))
 
 

@@ -20,6 +20,7 @@ from jaxsnn.engine.feeds import Feed, Inputs, Signal, make_feed, widen
 from jaxsnn.engine.network import Network
 from jaxsnn.engine.program import Program, build
 from jaxsnn.engine.state import State
+from jaxsnn.paths import field_of, owner_of
 from jaxsnn.pytree import Node, evolve, static
 
 Recorded = dict[str, Array]  # by path: [steps, *batch, neurons]
@@ -40,7 +41,7 @@ class Lane(Node):
 
     def totals(self, path: str) -> tuple[Any, float]:
         """A watched variable's sum over the steps, and the real value of its unit."""
-        population, _, variable = path.rpartition(".")
+        population, variable = owner_of(path), field_of(path)
         return (self.counts[population], 1.0) if variable == "spikes" else self.state.arithmetic.totals(self.sums[path])
 
 
@@ -134,7 +135,7 @@ def _lane(
     count_dtype = np.int32 if arithmetic.spike_dtype == bool else arithmetic.spike_dtype
     counts = {name: np.zeros((*batch, net.sizes[name]), count_dtype) for name in program.spiking}
     summed = [path for path in watch.means if not path.endswith(".spikes")]
-    sums = {path: arithmetic.zero_total((*batch, net.sizes[path.rpartition(".")[0]])) for path in summed}
+    sums = {path: arithmetic.zero_total((*batch, net.sizes[owner_of(path)])) for path in summed}
     return program, feeds, Lane(evolve(state, history=history, tallies=tallies), counts, sums)
 
 
@@ -157,7 +158,7 @@ def _with_input_notes(tallies: dict[str, Any], notes: Mapping[str, Array], arith
 
 
 def _trace(traces: Traces, path: str, arithmetic: Arithmetic, neurons: Array | None = None) -> Array:
-    population, _, variable = path.rpartition(".")
+    population, variable = owner_of(path), field_of(path)
     trace = traces[population][variable]
     trace = trace if variable == "spikes" else arithmetic.observe(trace)
     return trace if neurons is None else trace[..., neurons]

@@ -11,6 +11,7 @@ from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.engine import schedule
 from jaxsnn.engine.projections import Dense, Projection, Sparse
 from jaxsnn.neuron import Neuron
+from jaxsnn.paths import field_of, owner_of
 from jaxsnn.pytree import Node, array_module, evolve, is_traced, static
 
 
@@ -84,7 +85,7 @@ class Network(Node):
         paths = [f"{name}.{field}" for name, item in items.items() for field in _parameters(item)]
         for path, value in params.items():
             checks.one_of("a parameter path", path, paths)
-            name, field = path.rsplit(".", 1)
+            name, field = owner_of(path), field_of(path)
             try:
                 items[name] = _replace(items[name], field, value)
             except ValueError as error:

@@ -49,7 +49,7 @@ class Dense(Projection):
     a few percent of the sources fire in a step. It has reverse-mode derivatives only.
     """
 
-    weight_rank = 2
+    weight_rank = Matrix.weight_rank
 
     def __init__(
         self,
@@ -97,7 +97,7 @@ class Sparse(Projection):
     order: Any  # sorts the edges by lag and source, or None where they already are
     fan_in: int = static()
 
-    weight_rank = 1
+    weight_rank = Edges.weight_rank
 
     def __init__(
         self,

@@ -12,6 +12,8 @@ import psutil
 from jaxsnn import checks
 from jaxsnn.engine.events import Events
 from jaxsnn.engine.network import Network
+from jaxsnn.engine.variables import check_path
+from jaxsnn.paths import owner_of
 from jaxsnn.pytree import Node, static
 
 
@@ -33,15 +35,6 @@ class Digest(Node):
     sha256: str = static()
 
 
-def check_path(net: Network, path: Any, purpose: str) -> str:
-    """The population that `path` names."""
-    if not isinstance(path, str) or "." not in path:
-        raise ValueError(f"{purpose} has {path!r}; expected population.variable, such as '{min(net.populations)}.v'")
-    population = path.rpartition(".")[0]
-    checks.one_of(f"the population of {path!r} in {purpose}", population, net.populations)
-    return population
-
-
 def check_records(net: Network, record: str | Record | Iterable[str | Record] | None) -> dict[str, Record]:
     records: dict[str, Record] = {}
     for item in [record] if isinstance(record, str | Record) else record or ():
@@ -59,7 +52,7 @@ def check_records(net: Network, record: str | Record | Iterable[str | Record] | 
 
 
 def shape_of(net: Network, record: Record, batch: tuple[int, ...], steps: int) -> tuple[int, ...]:
-    return (*batch, steps, net.sizes[record.path.rpartition(".")[0]] if record.neurons is None else len(record.neurons))
+    return (*batch, steps, net.sizes[owner_of(record.path)] if record.neurons is None else len(record.neurons))
 
 
 def check_memory(sizes: dict[str, int]) -> None:

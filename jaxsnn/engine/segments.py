@@ -13,6 +13,7 @@ from jaxsnn import parallel
 from jaxsnn.engine import fused
 from jaxsnn.engine.chunks import values_per_step
 from jaxsnn.engine.lanes import Progress, Recorded, Setup, run_chunk
+from jaxsnn.paths import field_of, owner_of
 from jaxsnn.pytree import evolve
 
 _SEGMENT_VALUES = 2**26  # neuron-steps, few enough for progress bars and Ctrl-C
@@ -83,7 +84,7 @@ def _run(setup: Setup, progress: Progress, count: Array, length: int, capacity: 
 def _bytes_per_step(setup: Setup, progress: Progress) -> int:
     total = 1 + sum(feed.bytes_per_step for feeds in setup.feeds for feed in feeds.values())
     for path, neurons in setup.watch.traces.items():
-        population, _, variable = path.rpartition(".")
+        population, variable = owner_of(path), field_of(path)
         width = setup.programs[0].populations[population].size if neurons is None else len(neurons)
         total += width * progress.divergence.size * (1 if variable == "spikes" else 8)
     return total

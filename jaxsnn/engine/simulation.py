@@ -20,6 +20,7 @@ from jaxsnn.engine.poisson import Poisson
 from jaxsnn.engine.recording import Record
 from jaxsnn.engine.segments import Segment
 from jaxsnn.engine.state import State
+from jaxsnn.engine.variables import check_path
 from jaxsnn.pytree import Node, array_module, evolve, is_traced, on_host, static
 
 _VAST_HISTORY = 2**20
@@ -144,7 +145,7 @@ def check_lengths(lengths: Any, inputs: Inputs) -> Any:
 def _check_means(net: Network, mean: str | Iterable[str]) -> tuple[str, ...]:
     paths = [mean] if isinstance(mean, str) else list(mean)
     for path in paths:
-        recording.check_path(net, path, "mean")
+        check_path(net, path, "mean")
     return tuple(sorted(set(paths)))
 
 

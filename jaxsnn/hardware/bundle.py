@@ -26,7 +26,8 @@ from jaxsnn.files import PathLike, write_json
 from jaxsnn.hardware.hex_files import write_hex
 from jaxsnn.hardware.listing import list_step
 from jaxsnn.neuron import Countdown
-from jaxsnn.quant.comparison import require_host
+from jaxsnn.paths import field_of, owner_of
+from jaxsnn.quant.batches import require_host
 
 FORMAT = "jaxsnn hardware export"
 VERSION = 1
@@ -170,7 +171,7 @@ def _dense(source: Any, steps: int) -> np.ndarray:
 
 def _population(name: str, net: Network, start: Mapping[str, Any], run: Run, words: _Words) -> dict[str, Any]:
     population = net.populations[name]
-    traces = {path.rpartition(".")[2]: x for path, x in run.traces.items() if path.rpartition(".")[0] == name}
+    traces = {field_of(path): x for path, x in run.traces.items() if owner_of(path) == name}
     return {
         "model": type(population.model).__name__,
         "size": population.size,

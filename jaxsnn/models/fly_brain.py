@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxsnn.arithmetic.ops import Ops
-from jaxsnn.data.connectome import Connectome
 from jaxsnn.engine.network import Network
 from jaxsnn.engine.projections import Sparse
 from jaxsnn.neuron import Countdown, Neuron, Operand, Parameter, option, parameter
 from jaxsnn.pytree import array_module
 from jaxsnn.units import decay_per_step, steps_in
+
+if TYPE_CHECKING:
+    from jaxsnn.data.connectome import Connectome
 
 DT_MS = 0.1
 DELAY_MS = 1.8
@@ -66,7 +68,7 @@ class FlyNeuron(Neuron):
         }
 
 
-def fly_brain_network(graph: Connectome, stimulated: ArrayLike, silenced: ArrayLike = ()) -> Network:
+def fly_brain_network(graph: "Connectome", stimulated: ArrayLike, silenced: ArrayLike = ()) -> Network:
     """The population "brain". Input channel k drives the neuron with the id `stimulated[k]`.
 
     Stimulated neurons have no refractory period. Silencing cuts a neuron's outgoing edges only, so it

@@ -1,16 +1,20 @@
 """A connectome as a network of LIF neurons, for comparing arithmetics at scale."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from jaxsnn.data.connectome import Connectome
 from jaxsnn.engine.network import Network
 from jaxsnn.engine.projections import Sparse
 from jaxsnn.models.lif import LIF
 
+if TYPE_CHECKING:
+    from jaxsnn.data.connectome import Connectome
+
 WEIGHT_PER_SYNAPSE = 0.002
 
 
-def connectome_network(graph: Connectome, seed: int = 0) -> Network:
+def connectome_network(graph: "Connectome", seed: int = 0) -> Network:
     """The population "brain", with a delay of one step. A random fifth of it has a bias that makes it fire."""
     size, random = len(graph.ids), np.random.default_rng(seed)
     bias = np.zeros(size)

@@ -8,8 +8,6 @@ import numpy as np
 
 from jaxsnn import checks
 from jaxsnn.engine.lanes import Lane, Progress
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.recording import check_path
 from jaxsnn.engine.simulation import overflows_of
 from jaxsnn.quant.divergence import Divergence
 from jaxsnn.quant.wording import listing, plain, spread, verdict
@@ -88,22 +86,6 @@ class Report:
             **{flag.replace("_", " "): verdict(raised) for flag, raised in flags.items() if np.any(raised)},
         }
         return listing(f"{self.arithmetic} against float64", lines)
-
-
-def decision_path(net: Network, decision: str | None) -> str | None:
-    """The variable whose highest mean decides. By default the output of the one population that no other hears."""
-    if decision is None:
-        heard = {p.source for p in net.projections.values() if p.source != p.target}
-        outputs = [name for name in net.populations if name not in heard]
-        if len(outputs) != 1:
-            return None
-        decision = outputs[0]
-    if decision in net.populations:
-        return f"{decision}.{net.populations[decision].output}"
-    if "." not in str(decision):
-        checks.one_of("decision", decision, net.populations)
-    check_path(net, decision, "decision")
-    return decision
 
 
 def measure(end: Progress, decision: str | None, steps: Any) -> Columns:

@@ -11,7 +11,8 @@ from jaxsnn.arithmetic.names import resolve_fixed
 from jaxsnn.engine.feeds import check_inputs
 from jaxsnn.engine.lanes import Progress, Setup
 from jaxsnn.engine.network import Network
-from jaxsnn.quant.agreement import Columns, decision_path
+from jaxsnn.engine.variables import decision_path
+from jaxsnn.quant.agreement import Columns
 from jaxsnn.quant.batches import require_host, run_batch
 from jaxsnn.quant.divergence import place_of
 from jaxsnn.quant.wording import listing, plain, verdict

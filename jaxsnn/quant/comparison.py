@@ -10,7 +10,8 @@ from jaxsnn.engine.feeds import check_inputs
 from jaxsnn.engine.lanes import Progress, Setup
 from jaxsnn.engine.network import Network
 from jaxsnn.engine.simulation import overflows_of
-from jaxsnn.quant.agreement import Report, decision_path, measure
+from jaxsnn.engine.variables import decision_path
+from jaxsnn.quant.agreement import Report, measure
 from jaxsnn.quant.batches import require_host, run_batch
 from jaxsnn.quant.divergence import Replay
 from jaxsnn.quant.margins import measure_margins, require_spikes

@@ -10,7 +10,9 @@ from jaxsnn import checks
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.engine.feeds import check_inputs
 from jaxsnn.engine.network import Network
-from jaxsnn.quant.agreement import Report, decision_path, summarize
+from jaxsnn.engine.variables import decision_path
+from jaxsnn.paths import owner_of
+from jaxsnn.quant.agreement import Report, summarize
 from jaxsnn.quant.comparison import compare, require_host
 
 _LEVELS = ("spikes_identical", "counts_identical", "rate_correlation", "same_decision", "overflows")
@@ -61,7 +63,7 @@ def evaluate(
     if path is None:
         raise ValueError(f"the network has no single output; pass decision= one of {sorted(net.populations)}")
     inputs = check_inputs(net, inputs, steps)
-    labels = checks.whole_numbers("labels", labels, net.sizes[path.rpartition(".")[0]] - 1)
+    labels = checks.whole_numbers("labels", labels, net.sizes[owner_of(path)] - 1)
     if not inputs.batch or labels.shape != inputs.batch:
         raise ValueError(
             f"labels has shape {labels.shape} and the inputs' batch {inputs.batch}; "

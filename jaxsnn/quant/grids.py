@@ -12,6 +12,7 @@ from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.names import resolve
 from jaxsnn.engine.encoding import encode
 from jaxsnn.engine.network import Network
+from jaxsnn.paths import field_of, owner_of
 from jaxsnn.pytree import evolve
 
 MAX_CONFIGURATIONS = 10**8
@@ -42,7 +43,7 @@ class Grid:
     @property
     def own_weights(self) -> int:
         """How many weights each configuration has to itself."""
-        swept = {path.rpartition(".")[0] for path in self.paths}
+        swept = {owner_of(path) for path in self.paths}
         return sum(p.weights.size for name, p in self.net.projections.items() if name in swept)
 
     def columns(self) -> dict[str, np.ndarray]:
@@ -61,7 +62,7 @@ class Grid:
         populations, projections = dict(self.net.populations), dict(self.net.projections)
         for path, (axis, options) in self.paths.items():
             values = options[picks[axis]]
-            name, _, field = path.rpartition(".")
+            name, field = owner_of(path), field_of(path)
             items = populations if name in populations else projections
             shape = (1,) if name in populations else self.net.projections[name].weights.shape
             values = values.reshape(-1, *[1] * len(shape)) if values.ndim == 1 else values
@@ -74,7 +75,7 @@ class Grid:
         fraction = values[np.argmax(values != np.floor(values)) // values[0].size]
         for value in values.min(axis=0), values.max(axis=0), fraction:
             changed = self.net.with_params({path: value})
-        name, _, field = path.rpartition(".")
+        name, field = owner_of(path), field_of(path)
         return values.astype(getattr((changed.populations | changed.projections)[name], field).dtype)
 
 

@@ -1,18 +1,14 @@
 """A sweep's folder: its settings, and the tiles that are finished."""
 
-import hashlib
 import json
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
 
 from jaxsnn.data.numpy_files import write_arrays
 from jaxsnn.files import PathLike, write_json
-from jaxsnn.pytree import Node
 from jaxsnn.quant.agreement import Columns
 
 VERSION = 1
@@ -58,26 +54,3 @@ class SweepFolder:
 
     def _file(self, first: int) -> Path:
         return self.path / f"tile-{first:09d}.npz"
-
-
-def digest(value: Any) -> str:
-    """A SHA-256 of nested settings that depends on their values, and not on JAX's way of printing them."""
-    whole = hashlib.sha256()
-
-    def add(item: Any) -> None:
-        if isinstance(item, Node):
-            add([type(item).__name__, vars(item)])
-        elif isinstance(item, Mapping):
-            add(sorted(item.items()))
-        elif isinstance(item, list | tuple):
-            add(len(item))
-            for each in item:
-                add(each)
-        elif isinstance(item, np.ndarray | np.generic | jax.Array):
-            add([item.dtype.name, item.shape])
-            whole.update(np.ascontiguousarray(item).data)
-        else:
-            whole.update(f"{item}\0".encode())
-
-    add(value)
-    return whole.hexdigest()

@@ -14,19 +14,21 @@ from jaxsnn.arithmetic.intervals import Interval
 from jaxsnn.arithmetic.names import resolve_fixed
 from jaxsnn.arithmetic.watchers import REFERENCE
 from jaxsnn.console import progress_bar
+from jaxsnn.digests import digest
 from jaxsnn.engine import host, lanes
 from jaxsnn.engine.chunks import tile_limit
 from jaxsnn.engine.encoding import encode
 from jaxsnn.engine.feeds import check_inputs
 from jaxsnn.engine.network import Network
+from jaxsnn.engine.variables import decision_path
 from jaxsnn.files import PathLike
-from jaxsnn.quant.agreement import Columns, decision_path, measure
+from jaxsnn.quant.agreement import Columns, measure
 from jaxsnn.quant.batches import require_host
 from jaxsnn.quant.certificate import CERTIFICATE_COLUMNS, measure_certificate
 from jaxsnn.quant.comparison import lanes_for
 from jaxsnn.quant.grids import Grid, GridSpec
 from jaxsnn.quant.margins import measure_margins
-from jaxsnn.quant.sweep_folder import SweepFolder, digest
+from jaxsnn.quant.sweep_folder import SweepFolder
 
 
 def sweep(

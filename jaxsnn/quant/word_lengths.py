@@ -16,8 +16,9 @@ from jaxsnn.console import progress_bar
 from jaxsnn.engine.feeds import check_inputs
 from jaxsnn.engine.lanes import Progress, Setup
 from jaxsnn.engine.network import Network
+from jaxsnn.engine.variables import decision_path
 from jaxsnn.quant.accumulators import accumulator_bits
-from jaxsnn.quant.agreement import decision_path, measure
+from jaxsnn.quant.agreement import measure
 from jaxsnn.quant.batches import require_host, run_batch
 from jaxsnn.quant.comparison import compare
 from jaxsnn.quant.margins import require_spikes

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxsnn.digests import digest
 from jaxsnn.engine.events import Events
 from jaxsnn.engine.network import Network
-from jaxsnn.quant.sweep_folder import digest
 from jaxsnn.train.dataset import Dataset
 from jaxsnn.train.trainer import Trainer
 

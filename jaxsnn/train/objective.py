@@ -13,8 +13,8 @@ from jax import Array
 from jaxsnn import checks
 from jaxsnn.arithmetic.names import resolve
 from jaxsnn.engine.network import Network
-from jaxsnn.engine.recording import check_path
 from jaxsnn.engine.simulation import Run, simulate
+from jaxsnn.engine.variables import check_path
 from jaxsnn.pytree import Node, static
 from jaxsnn.train.dataset import Batch, Dataset, input_shapes
 

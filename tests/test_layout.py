@@ -1,0 +1,23 @@
+"""Imports point one way."""
+
+import ast
+
+from conftest import ROOT
+
+LAYERS = ["arithmetic", "kernels", "engine", "models", "data", "quant", "train", "hardware", "plots", "studies", "cli"]
+
+
+def test_a_package_imports_only_from_those_below_it():
+    """Imports within functions are left out: a result's `plot` method loads matplotlib only when it is called."""
+    packages = {path.parent.name for path in ROOT.glob("jaxsnn/*/__init__.py")}
+    assert packages == set(LAYERS)
+    upward = [
+        f"{path.relative_to(ROOT)} imports {node.module}"
+        for path in ROOT.glob("jaxsnn/*/*.py")
+        for node in ast.parse(path.read_bytes()).body
+        if isinstance(node, ast.ImportFrom)
+        for package in packages
+        & {*node.module.split(".")[1:2], *(x.name for x in node.names if node.module == "jaxsnn")}
+        if LAYERS.index(package) > LAYERS.index(path.parent.name)
+    ]
+    assert not upward
