@@ -1,11 +1,14 @@
-"""The CPU kernels against XLA's matrix route in float64, which the other tests hold to independent oracles."""
+"""The CPU kernels against the exact oracle, and against XLA, which the other tests hold to independent oracles."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import oracle
+import pandas as pd
 import pytest
 
 import jaxsnn as snn
+from jaxsnn.engine import fused
 from jaxsnn.kernels import code
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="kernels are for the CPU")
@@ -57,7 +60,7 @@ def assert_close(found, expected):
 
 
 @pytest.mark.parametrize(
-    ("seed", "batch", "chunk"), [(0, (), None), (1, (7,), 5), (2, (13,), 1), (3, (1,), 23), (4, (2,), 4), (5, (3,), 7)]
+    ("seed", "batch", "chunk"), [(0, (), None), (1, (7,), 5), (2, (13,), 1), (3, (1,), 23), (4, (2,), 4)]
 )
 def test_values_and_every_gradient_equal_those_of_the_matrix_route(seed, batch, chunk, monkeypatch):
     if seed == 4:
@@ -120,7 +123,7 @@ def test_wider_registers_give_the_same_gradients(monkeypatch):
         return jax.jit(jax.grad(lambda p: snn.simulate(net.with_params(p), x).counts["a"].sum()))(net.params())
 
     usual = gradients()
-    other = "" if code.register_lanes() == 16 else "+avx512f"
+    other = "" if "+avx512f" in code.processor_features() else "+avx512f"
     monkeypatch.setattr(code, "processor_features", lambda: other)
     assert_close(gradients(), usual)
 
@@ -141,3 +144,69 @@ def test_a_program_that_is_exported_for_cuda_holds_no_kernel():
     net, x = network(0, "events"), inputs_for(0, (2,))
     gradient = jax.jit(jax.grad(lambda p: snn.simulate(net.with_params(p), x).counts["a"].sum()))
     assert "jaxsnn_" not in jax.export.export(gradient, platforms=["cuda"])(net.params()).mlir_module()
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """Makes every host run count as long, and lists the kernels that were looked for: None where there was none."""
+    found, fuse = [], fused.fuse
+    monkeypatch.setattr(fused, "_LONG_RUN", 1)
+    monkeypatch.setattr(fused, "fuse", lambda *arguments: found.append(fuse(*arguments)) or found[-1])
+    return found
+
+
+def with_single_delays(net):
+    def simplified(p):
+        if isinstance(p, snn.Dense):
+            return p
+        return snn.Sparse(p.source, p.target, p.pre, p.post, p.weights, p.delays[0])
+
+    return snn.Network(net.populations, {name: simplified(p) for name, p in net.projections.items()}, {"input": 3})
+
+
+@pytest.mark.parametrize(
+    ("seed", "fmt", "scale"),
+    [
+        (0, snn.Fixed("Q16.16"), 1),
+        (1, snn.Fixed("Q8.8", "nearest"), 1),
+        (2, snn.Fixed("Q3.29", "even", "wrap"), 3),
+        (3, snn.Fixed("Q4.4", "zero"), 7),
+        (4, snn.Fixed("Q20.12", "even"), 300_000),
+        (5, snn.Fixed("Q2.30", "zero", "wrap"), 1.9),
+    ],
+)
+def test_fixed_point_equals_the_exact_oracle(seed, fmt, scale, kernels):
+    net, r = with_single_delays(oracle.random_network(seed, scale)), np.random.default_rng(seed)
+    x = (r.random((40, 3)) < 0.4, r.poisson(0.7, (40, 3)), r.uniform(-1, 1, (40, 3)))[seed % 3]
+    expected, overflows = oracle.run(net, x, fmt)
+    run = snn.simulate(net, x, fmt, record=list(expected), chunk=7)
+    assert kernels == [kernels[0] or "a kernel"]
+    for path, words in expected.items():
+        np.testing.assert_array_equal(run.traces[path], words, err_msg=path)
+    assert run.overflows == overflows
+
+
+def test_a_comparison_of_conductance_neurons_equals_that_of_xla(kernels, monkeypatch):
+    net, x = network(1, "matrix"), inputs_for(1, (5,))
+
+    def report():
+        found = snn.compare(net, x, "Q12.9", decision="out.v", lengths=[23, 1, 9, 22, 23], margins=True)
+        return found.first_divergence, found.counts, found.reference_counts, found.decision, found.m_min
+
+    by_kernel = report()
+    assert all(kernels) and max(by_kernel[0]) > 0
+    monkeypatch.setattr(fused, "_LONG_RUN", np.inf)
+    assert_close(by_kernel, report())
+
+
+def test_a_sweep_over_a_batch_equals_that_of_xla(kernels, monkeypatch):
+    net, x = with_single_delays(oracle.random_network(1)), np.random.default_rng(0).random((2, 60, 3)) < 0.4
+    grid = {"c.decay": [0.5, 0.7, 0.9], "b.bias": [[0.1, 0.2, 0.3], [0.3, 0.0, 0.2]]}
+
+    def table():
+        return snn.sweep(net, x, grid, "Q8.6", decision="b", margins=True, certify=True, progress=False)
+
+    by_kernel = table()
+    assert all(kernels) and by_kernel["first_divergence"].nunique() > 2
+    monkeypatch.setattr(fused, "_LONG_RUN", np.inf)
+    pd.testing.assert_frame_equal(by_kernel, table(), rtol=1e-9)

@@ -16,8 +16,8 @@ def test_a_package_imports_only_from_those_below_it():
         for path in ROOT.glob("jaxsnn/*/*.py")
         for node in ast.parse(path.read_bytes()).body
         if isinstance(node, ast.ImportFrom)
-        for package in packages
-        & {*node.module.split(".")[1:2], *(x.name for x in node.names if node.module == "jaxsnn")}
-        if LAYERS.index(package) > LAYERS.index(path.parent.name)
+        for name in node.names
+        if (parts := [*node.module.split("."), name.name])[0] == "jaxsnn" and parts[1] in packages
+        if LAYERS.index(parts[1]) > LAYERS.index(path.parent.name)
     ]
     assert not upward

@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,15 +12,9 @@ from jax import Array, lax
 
 from jaxsnn import checks
 from jaxsnn.arithmetic.base import Arithmetic, Notes, Real, Role, Wiring
+from jaxsnn.arithmetic.float_exponential import phi32, phi64
 from jaxsnn.arithmetic.surrogates import FastSigmoid, Surrogate, with_surrogate
 from jaxsnn.pytree import Node, evolve, is_traced, on_host
-
-# k(a) = 1/a − 1/(eᵃ − 1) as a ratio of polynomials, highest power first: a minimax fit that leaves φ within 2⁻²³.
-_K_FIT = (
-    (5.20783342e-05, 0.000478208628, 0.00914248996, 0.00146867574, 0.5),
-    (5.04436239e-05, 0.000590824371, 0.00599059455, 0.0465096279, 0.169616255, 1.0),
-)
-_FIT_END = 17.0  # from here on, exp(−a) no longer counts
 
 
 class Scaled(Node):
@@ -131,26 +125,7 @@ class Float(Arithmetic):
         return _damped(a, damping)
 
     def phi(self, a: Array, notes: Notes) -> Array:
-        if self.dtype == "float32":
-            return _phi32(a)
-        return jnp.where(a == 0, 1, -jnp.expm1(-a) / jnp.where(a == 0, 1, a))
-
-
-@jax.custom_jvp
-def _phi32(a: Array) -> Array:
-    return _phi_and_slope(a)[0]
-
-
-_phi32.defjvps(lambda tangent, phi, a: tangent * _phi_and_slope(a)[1])
-
-
-def _phi_and_slope(a: Array) -> tuple[Array, Array]:
-    """From k = −φ′/φ, with which 1/φ = 1 + a − a k. It is quicker than expm1, and as precise."""
-    capped = jnp.minimum(a, _FIT_END)
-    above, below = (reduce(lambda total, term: total * capped + term, terms) for terms in _K_FIT)
-    divisor = (1 + a) * below + -capped * above
-    phi = below / divisor
-    return phi, -jnp.where(a < _FIT_END, above / divisor, phi * phi)
+        return (phi32 if self.dtype == "float32" else phi64)(a)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))

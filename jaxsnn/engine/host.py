@@ -18,10 +18,12 @@ def drive(
     on_segment: Callable[[Segment], None] = lambda segment: None,
 ) -> Progress:
     """Run `steps` steps. The result holds NumPy arrays."""
-    chunk = chunks.choose(setup, progress, steps, chunk, for_kernel=fused.suits(setup))
-    progress, done = ActiveSet(setup, progress, steps).run(chunk, on_segment)
+    usual = chunks.choose(setup, progress, steps, chunk)
+    progress, done = ActiveSet(setup, progress, steps).run(usual, on_segment)
     if done < steps:
-        runner = Runner(setup, progress, chunk, steps)
+        kernel = fused.fuse(setup, progress, steps)
+        length = usual if kernel is None else chunks.choose(setup, progress, steps, chunk, for_kernel=True)
+        runner = Runner(setup, progress, length, steps, kernel)
         segments = runner.segments(done, steps)
         # One segment ahead, so that the device works while the host records.
         waiting = next(segments)

@@ -57,7 +57,6 @@ class Setup(Node):
     programs: tuple[Program, ...]
     feeds: tuple[dict[str, Feed], ...]
     watch: Watch
-    stacked: bool = static()  # whether the batch starts with an axis over configurations
     cores: int = static()  # that the run has to itself
 
 
@@ -70,8 +69,7 @@ def prepare(
     """
     programs, feeds, lanes = zip(*(_lane(net, inputs, watch, state, stack) for net in nets), strict=True)
     divergence = np.full((*([stack] if stack else []), *inputs.batch), -1, np.int32)
-    setup = Setup(programs, feeds, watch, stack is not None, parallel.free_cores())
-    return setup, Progress(lanes, np.int32(0), divergence)
+    return Setup(programs, feeds, watch, parallel.free_cores()), Progress(lanes, np.int32(0), divergence)
 
 
 def run_chunk(setup: Setup, progress: Progress, length: int) -> tuple[Progress, tuple[Recorded, ...]]:

@@ -24,11 +24,16 @@ class Link(Node):
     wiring: Matrix | Edges
     weights: Any
 
+    @property
+    def swept(self) -> bool:
+        """Whether each configuration of a sweep has its own weights."""
+        return any(np.ndim(x) > self.wiring.weight_rank for x in jax.tree.leaves(self.weights))
+
     def transmit(self, arithmetic: Arithmetic, signal: Any) -> Any:
         """Weight a signal of [steps, *batch, sources]. Swept weights go with the batch's first axis."""
-        axes = jax.tree.map(lambda x: 0 if np.ndim(x) > self.wiring.weight_rank else None, self.weights)
-        if not jax.tree.leaves(axes):
+        if not self.swept:
             return arithmetic.collect(self.weights, self.wiring, signal)
+        axes = jax.tree.map(lambda x: 0 if np.ndim(x) > self.wiring.weight_rank else None, self.weights)
         shared = jax.tree.leaves(signal)[0].shape[1] == 1
         signal = jax.tree.map(lambda x: x[:, 0], signal) if shared else signal
         each = jax.vmap(lambda w, s: arithmetic.collect(w, self.wiring, s), (axes, None if shared else 1), 1)

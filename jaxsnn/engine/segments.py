@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsnn import parallel
-from jaxsnn.engine import fused
 from jaxsnn.engine.chunks import values_per_step
+from jaxsnn.engine.fused import Fused
 from jaxsnn.engine.lanes import Progress, Recorded, Setup, run_chunk
 from jaxsnn.paths import field_of, owner_of
 from jaxsnn.pytree import evolve
@@ -32,8 +32,8 @@ class Segment(NamedTuple):
 class Runner:
     """Runs a fixed set of neurons, in segments of at most `longest` steps."""
 
-    def __init__(self, setup: Setup, progress: Progress, chunk: int, longest: int) -> None:
-        self.setup, self.progress, self.chunk = setup, progress, chunk
+    def __init__(self, setup: Setup, progress: Progress, chunk: int, longest: int, kernel: Fused | None = None) -> None:
+        self.setup, self.progress, self.chunk, self.kernel = setup, progress, chunk, kernel
         longest = min(longest, _SEGMENT_VALUES // values_per_step(setup, progress))
         self.capacity = max(1, min(longest, _SEGMENT_BYTES // _bytes_per_step(setup, progress)) // chunk)
 
@@ -57,14 +57,16 @@ class Runner:
         feeds = tuple(
             {k: feed.piece(start, length * capacity) for k, feed in lane.items()} for lane in self.setup.feeds
         )
-        progress, recorded = _run(evolve(self.setup, feeds=feeds), self.progress, np.int32(count), length, capacity)
+        setup = evolve(self.setup, feeds=feeds)
+        progress, recorded = _run(setup, self.progress, np.int32(count), length, capacity, self.kernel)
         return progress, Segment(start, count * length, recorded, {})
 
 
-@functools.partial(parallel.jit, static_argnames=("length", "capacity"))
-def _run(setup: Setup, progress: Progress, count: Array, length: int, capacity: int) -> tuple[Progress, Any]:
+@functools.partial(parallel.jit, static_argnames=("length", "capacity", "kernel"))
+def _run(
+    setup: Setup, progress: Progress, count: Array, length: int, capacity: int, kernel: Fused | None
+) -> tuple[Progress, Any]:
     """`count` chunks, out of at most `capacity`. The count is not static, so a short last segment compiles nothing."""
-    kernel = fused.fuse(setup, progress)
     advance = run_chunk if kernel is None else functools.partial(kernel.run, interval=length)
     one_chunk = jax.jit(functools.partial(advance, length=length))  # traced once, for its shapes and for the loop
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from jaxsnn.kernels import calls, matrices
+from jaxsnn.kernels import calls, dense
 from jaxsnn.kernels.code import INDEX, Code, Place
 from jaxsnn.kernels.layout import Frame, Memory, Output, filling, given, reading, updating, writing
 from jaxsnn.kernels.rows import Row, ancestors
@@ -23,7 +23,7 @@ def backward(
     gradients = jax.tree.map(lambda keep, gradient: gradient if keep else None, wanted, step.gradients)
     kernel = _Kernel(step, gradients, samples, steps, interval)
     shared = dict(zip((array.rows.flat[0] for array in step.inputs.shared), arrays.shared, strict=True))
-    panels = [matrices.panels(shared[row]) for row in kernel.transposed]
+    panels = [dense.panels(shared[row]) for row in kernel.transposed]
     shapes = shapes_of(gradients.shared), shapes_of(gradients.carry, samples), shapes_of(gradients.x, steps, samples)
     return calls.call(kernel.emit, (arrays, panels, checkpoints, cotangents), Arguments(*shapes))
 
@@ -43,7 +43,7 @@ class _Kernel:
         for array, pointer in zip(self.gradients.shared, results.shared, strict=True):
             if array is not None:
                 code.clear(pointer, math.prod(array.shape) * array.dtype.itemsize)
-        tiles = -(-self.samples // (matrices.MOST_SAMPLES if self.transposed else 1))
+        tiles = -(-self.samples // (dense.MOST_SAMPLES if self.transposed else 1))
         sizes = {self.samples // tiles, -(-self.samples // tiles)}
         self.tapes = memory.take((self.interval + 1) * self.taped.size, max(sizes))
         frame = Frame(rows_of(step.carry_cotangents))

@@ -28,16 +28,18 @@ def processor_features() -> str:
         return ""
 
 
-def register_lanes() -> int:
-    """How many float32 values to treat as one register. LLVM splits them where registers are narrower."""
-    return 16 if "+avx512f" in processor_features() else 8
+def register_lanes(dtype: np.dtype) -> int:
+    """How many values to treat as one register. LLVM splits them where registers are narrower."""
+    return (64 if "+avx512f" in processor_features() else 32) // dtype.itemsize
 
 
-def scalar_type(dtype: np.dtype) -> Any:
-    return ir.FloatType() if dtype.kind == "f" else BIT if dtype == bool else ir.IntType(8 * dtype.itemsize)
+def vector_type(dtype: np.dtype, lanes: int) -> Any:
+    if dtype.kind == "f":
+        return ir.VectorType(ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType(), lanes)
+    return ir.VectorType(BIT if dtype == bool else ir.IntType(8 * dtype.itemsize), lanes)
 
 
-def index(value: Index) -> Any:
+def _index(value: Index) -> Any:
     return INDEX(value) if isinstance(value, int) else value
 
 
@@ -64,9 +66,9 @@ class Code(ir.IRBuilder):
         self.position_at_end(after)
 
     @contextmanager
-    def range(self, stop: Index, stride: int = 1) -> Iterator[Any]:
-        counter = self.variable(INDEX(0))
-        with self.repeat(lambda: self.icmp_signed("<", self.load(counter), index(stop))):
+    def range(self, stop: Index, stride: int = 1, start: Index = 0) -> Iterator[Any]:
+        counter = self.variable(_index(start))
+        with self.repeat(lambda: self.icmp_signed("<", self.load(counter), _index(stop))):
             current = self.load(counter)
             yield current
             self.store(self.add(current, INDEX(stride)), counter)
@@ -74,19 +76,26 @@ class Code(ir.IRBuilder):
     @contextmanager
     def countdown(self, stop: Index) -> Iterator[Any]:
         with self.range(stop) as done:
-            yield self.sub(self.sub(index(stop), INDEX(1)), done)
+            yield self.sub(self.sub(_index(stop), INDEX(1)), done)
 
-    def blocks(self, width: int, lanes: int) -> Iterator[tuple[Any, int]]:
-        """Cover `width` entries: the start and the length of a loop's blocks, and then of what is left."""
-        whole = width // lanes * lanes
-        if whole:
-            with self.range(whole, lanes) as start:
-                yield start, lanes
-        if width > whole:
-            yield INDEX(whole), width - whole
+    def blocks(self, width: int, lanes: int, vectors: int = 1) -> Iterator[list[tuple[Any, int]]]:
+        """Cover `width` entries with the starts and lengths of vectors: those of a loop's turn, then those left.
+
+        Every length is a power of two, since LLVM may take any other apart into scalars.
+        """
+        done = width // (lanes * vectors) * (lanes * vectors)
+        if done:
+            with self.range(done, lanes * vectors) as first:
+                yield [(self.add(first, INDEX(number * lanes)), lanes) for number in range(vectors)]
+        rest = []
+        while done < width:
+            rest.append((INDEX(done), min(lanes, 1 << (width - done).bit_length() - 1)))
+            done += rest[-1][1]
+        if rest:
+            yield rest
 
     def least(self, a: Index, b: Index) -> Any:
-        return self.select(self.icmp_signed("<", index(a), index(b)), index(a), index(b))
+        return self.select(self.icmp_signed("<", _index(a), _index(b)), _index(a), _index(b))
 
     def flat(self, row: Any, width: int, column: Any) -> Any:
         """The position of an entry in a table that is stored row by row."""
@@ -94,10 +103,10 @@ class Code(ir.IRBuilder):
 
     def at(self, pointer: Any, count: Index, size: int = 1) -> Any:
         """The address `count` × `size` bytes on."""
-        return self.gep(pointer, [self.mul(index(count), INDEX(size))], source_etype=BYTE)
+        return self.gep(pointer, [self.mul(_index(count), INDEX(size))], source_etype=BYTE)
 
     def read(self, pointer: Any, start: Index, dtype: np.dtype, lanes: int) -> Any:
-        stored = ir.VectorType(BYTE if dtype == bool else scalar_type(dtype), lanes)
+        stored = ir.VectorType(BYTE, lanes) if dtype == bool else vector_type(dtype, lanes)
         vector = self.load(self.at(pointer, start, dtype.itemsize), typ=stored, align=1)
         return self.icmp_unsigned("!=", vector, stored(None)) if dtype == bool else vector
 
@@ -109,20 +118,22 @@ class Code(ir.IRBuilder):
         """A vector of one lane in every lane."""
         return self.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), lanes)([0] * lanes))
 
-    def of_floats(self, name: str, *args: Any, **options: Any) -> Any:
-        """Call an intrinsic such as "fmuladd", whose last argument is a vector of float32."""
-        return self._intrinsic(f"{name}.v{args[-1].type.count}f32", args[0].type, args, **options)
+    def intrinsic(self, name: str, *args: Any, **options: Any) -> Any:
+        """Call one of LLVM's functions on vectors, such as "fmuladd". A reduction gives a scalar."""
+        kind = next(arg.type for arg in args if isinstance(arg.type, ir.VectorType))
+        returns = kind.element if name.startswith("vector.reduce") else kind
+        return self._external(f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}", returns, *args, **options)
+
+    def _external(self, name: str, returns: Any, *args: Any, **options: Any) -> Any:
+        signature = ir.FunctionType(returns, [arg.type for arg in args])
+        return self.call(self.module.globals.get(name) or ir.Function(self.module, signature, name), args, **options)
 
     def copy(self, to: Any, origin: Any, size: int) -> None:
-        self._intrinsic("memcpy.p0.p0.i64", ir.VoidType(), [to, origin, INDEX(size), BIT(0)])
+        self._external("llvm.memcpy.p0.p0.i64", ir.VoidType(), to, origin, INDEX(size), BIT(0))
 
     def clear(self, pointer: Any, size: int) -> None:
-        self._intrinsic("memset.p0.i64", ir.VoidType(), [pointer, BYTE(0), INDEX(size), BIT(0)])
+        self._external("llvm.memset.p0.i64", ir.VoidType(), pointer, BYTE(0), INDEX(size), BIT(0))
 
     def prefetch(self, pointer: Any) -> None:
         read, keep, data = map(ir.IntType(32), (0, 3, 1))
-        self._intrinsic("prefetch.p0", ir.VoidType(), [pointer, read, keep, data])
-
-    def _intrinsic(self, name: str, returns: Any, args: Any, **options: Any) -> Any:
-        name, signature = f"llvm.{name}", ir.FunctionType(returns, [arg.type for arg in args])
-        return self.call(self.module.globals.get(name) or ir.Function(self.module, signature, name), args, **options)
+        self._external("llvm.prefetch.p0", ir.VoidType(), pointer, read, keep, data)

@@ -9,13 +9,18 @@ from typing import Any
 
 import numpy as np
 from jax.extend.core import Literal
+from jax.lax import RoundingMethod
 
 from jaxsnn.pytree import is_traced
 
-DTYPES = tuple(map(np.dtype, (bool, np.uint8, np.int32, np.float32)))
 COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-_ARITHMETIC = {"add", "sub", "mul", "div", "fma", "neg", "abs", "max", "min"}
-ELEMENTWISE = {*COMPARISONS, *_ARITHMETIC, "and", "or", "not", "select_n", "convert", "copy"}
+_OF_FLOATS = {"div", "abs", "fma", "round"}
+_OF_BITS = {"and", "or", "xor", "not", "clz", "mulhi", "shift_left", "shift_right_logical", "shift_right_arithmetic"}
+_CASTS = {"copy", "convert_element_type", "bitcast_convert_type"}
+ELEMENTWISE = {*COMPARISONS, *_OF_FLOATS, *_OF_BITS, *_CASTS, "add", "sub", "mul", "neg", "max", "min", "select_n"}
+_REWRITTEN = {"add_any", "stop_gradient", "square", "integer_pow"}
+_PRODUCTS = {"by_events", "by_edges", "transposed", "outer"}
+_REDUCTIONS = {"reduce_sum": ("add", "f"), "reduce_min": ("min", "iu")}  # how two combine, and the kinds along a row
 _CALLS = {"jit", "closed_call", "checkpoint", "remat2", "custom_jvp_call", "custom_vjp_call"}
 _serial = itertools.count()
 
@@ -95,21 +100,27 @@ class Graph:
         op, params = equation.primitive.name, equation.params
         if op in _CALLS:
             return self.evaluate(params.get("jaxpr") or params["call_jaxpr"], arrays)
+        if op == "platform_index":
+            return [self._literal(np.int32(0))]
+        if op == "cond" and None in (params.get("branches_platforms") or ()):  # a kernel is a platform of its own
+            return self.evaluate(params["branches"][params["branches_platforms"].index(None)], arrays[1:])
         avals = [_checked(var.aval) for var in equation.outvars]
         shape, dtype, width = avals[0].shape, avals[0].dtype, width_of(avals[0].shape)
         before = equation.invars[0].aval.shape if arrays else ()
-        if op in ("by_events", "transposed", "outer"):
+        if op in _PRODUCTS:
             widths = (width_of(var.aval.shape) for var in equation.invars)
             args = tuple(self._widened(x.flat[0], each) for x, each in zip(arrays, widths, strict=True))
             if _count_rows(before) > 1 or (op != "outer" and args[1].op != "input"):
                 raise Unsupported(op)
             return [_filled(shape, [self._row(op, args, dtype, width)] * _count_rows(shape))]
-        if op == "reduce_sum":
-            return [self._sum(arrays[0], before, params["axes"], dtype).reshape(_held(shape))]
+        if op in _REDUCTIONS:
+            return [self._reduced(op, arrays[0], before, params["axes"], dtype).reshape(_held(shape))]
         if op == "iota" and shape[params["dimension"]] == 1:
             return [self._literal(np.zeros(shape, dtype))]
         if (moved := _rearranged(op, params, arrays, before, shape)) is not None:
             return moved
+        if op not in ELEMENTWISE | _REWRITTEN:
+            raise Unsupported(op)
         each = np.frompyfunc(lambda *args: self._elementwise(op, params, args, dtype), len(arrays), 1)
         return [np.broadcast_to(np.asarray(each(*arrays), object), _held(shape))]
 
@@ -118,14 +129,17 @@ class Graph:
             return self._add(*args)
         if op in ("stop_gradient", "copy") or (op == "convert_element_type" and args[0].dtype == dtype):
             return args[0]
-        if op == "convert_element_type" and (args[0].dtype.kind != "f" or dtype == bool):
-            return self._row("convert", args, dtype)
         if op == "square" or (op == "integer_pow" and params["y"] > 0):
             return functools.reduce(lambda a, b: self._row("mul", (a, b), dtype), args * params.get("y", 2))
         if op in ("max", "min"):  # a constant in front spares the test for NaN
             args = tuple(sorted(args, key=lambda row: row.op != "constant"))
-        floats_only = op in ("div", "abs") and dtype.kind != "f"
-        if op not in ELEMENTWISE or floats_only or (op == "select_n" and args[0].dtype != bool):
+        if (
+            op not in ELEMENTWISE
+            or (op in _OF_FLOATS and dtype.kind != "f")
+            or (op == "select_n" and args[0].dtype != bool)
+            or (op == "round" and params["rounding_method"] != RoundingMethod.TO_NEAREST_EVEN)
+            or (op == "bitcast_convert_type" and args[0].dtype.itemsize != dtype.itemsize)
+        ):
             raise Unsupported(op)
         return self._row(op, args, dtype)
 
@@ -138,14 +152,16 @@ class Graph:
                 return self._row("fma", (*product.args, other), a.dtype)
         return self._row("add", (a, b), a.dtype)
 
-    def _sum(self, rows: np.ndarray, shape: tuple[int, ...], axes: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    def _reduced(self, op: str, rows: np.ndarray, shape: Any, axes: Sequence[int], dtype: np.dtype) -> np.ndarray:
+        combine, kinds = _REDUCTIONS[op]
+        pairwise = np.frompyfunc(lambda a, b: self._elementwise(combine, {}, (a, b), dtype), 2, 1)
         for axis in axes:
-            rows = np.frompyfunc(self._add, 2, 1).reduce(rows, axis, keepdims=True)
+            rows = pairwise.reduce(rows, axis, keepdims=True)
         if len(shape) - 1 not in axes or shape[-1] == 1:
             return rows
-        if dtype.kind != "f":
-            raise Unsupported("an integer sum")
-        return _filled(rows.shape, (self._row("sum", (self._widened(x, shape[-1]),), dtype, 1) for x in rows.flat))
+        if dtype.kind not in kinds:
+            raise Unsupported(op)
+        return _filled(rows.shape, (self._row(op, (self._widened(x, shape[-1]),), dtype, 1) for x in rows.flat))
 
     def _widened(self, row: Row, width: int) -> Row:
         """A row that can be read from memory."""
@@ -189,6 +205,6 @@ def _rearranged(op: str, params: Any, arrays: list[np.ndarray], before: Any, sha
 
 
 def _checked(aval: Any) -> Any:
-    if aval.dtype not in DTYPES or 0 in aval.shape:
+    if not (aval.dtype in (np.float32, np.float64) or getattr(aval.dtype, "kind", "?") in "biu") or 0 in aval.shape:
         raise Unsupported(str(aval))
     return aval

@@ -3,10 +3,12 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxsnn.kernels import elementwise, matrices
+from jaxsnn.kernels import dense, elementwise, events
 from jaxsnn.kernels.code import INDEX, Place
 from jaxsnn.kernels.layout import Memory, Output
 from jaxsnn.kernels.rows import ELEMENTWISE, Row, ancestors
+
+_BY_EVENTS = {"by_events": events.emit_by_events, "by_edges": events.emit_by_edges, "outer": events.emit_outer}
 
 
 class Tile(NamedTuple):
@@ -48,19 +50,17 @@ def _emit_stage(
     if row.op == "transposed":
         for size in sorted(tile.sizes):
             with code.if_then(code.icmp_signed("==", tile.count, INDEX(size))):
-                matrices.emit_transposed(code, row, places[row.args[0]], places[row.args[1]].pointer, places[row], size)
+                dense.emit_transposed(code, row, places[row.args[0]], places[row.args[1]], places[row], size)
         return
     used = [each for row in stage for each in (*row.args, row) if each in places]
     with code.range(tile.count) as sample:
         addresses = {each: code.at(places[each].pointer, sample, places[each].stride) for each in used}
         if row.op in ELEMENTWISE:
             elementwise.emit_pass(code, stage, addresses, replaced)
-        elif row.op == "sum":
-            elementwise.emit_sum(code, row, addresses)
+        elif row.op in _BY_EVENTS:
+            _BY_EVENTS[row.op](memory, row, addresses)
         else:
-            events = memory.take(row.args[0].width * matrices.EVENT.itemsize).pointer
-            emit = matrices.emit_outer if row.op == "outer" else matrices.emit_by_events
-            emit(code, row, addresses[row.args[0]], addresses[row.args[1]], addresses[row], events)
+            elementwise.emit_reduction(code, row, addresses)
 
 
 def _stages(rows: list[Row]) -> Iterator[list[Row]]:

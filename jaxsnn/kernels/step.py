@@ -13,7 +13,7 @@ from jaxsnn.kernels.rows import Graph, Row, ancestors
 class Arguments(NamedTuple):
     """Something for each array that a step takes."""
 
-    shared: Sequence[Any]  # the same for all samples and steps: single rows, and matrices that `product` reads
+    shared: Sequence[Any]  # the same for all samples and steps: single rows, and matrices for the products
     carry: Sequence[Any]
     x: Sequence[Any]
 
