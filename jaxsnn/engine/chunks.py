@@ -15,6 +15,7 @@ MAX_CHUNK = 2**15 - 1  # fixed-point sums over a chunk stay exact
 _LONGEST = 128
 _CACHED_VALUES = 2**17  # per chunk, for XLA on a CPU
 _STORED_VALUES = 2**26  # per chunk, where only memory limits them
+_STREAMED_VALUES = 2**23  # per chunk of a kernel on the host
 _TILE_VALUES = 10_000
 _KEPT_VALUES = 2**22  # backpropagation keeps a run this small whole, and recomputes nothing
 
@@ -43,30 +44,35 @@ def check(chunk: Any) -> Any:
     return None if chunk is None else checks.whole_number("chunk", chunk, 1, MAX_CHUNK)
 
 
-def per_kernel_call(setup: Setup, progress: Progress, steps: int, unit: int) -> int:
-    """As many steps as memory allows for the inputs and recordings: all, or a multiple of `unit`."""
+def for_kernel(setup: Setup, progress: Progress, steps: int, unit: int) -> int:
+    """The steps of one kernel call within a trace: all if memory allows, else a multiple of `unit`."""
+    return min(steps, unit * max(1, _STORED_VALUES // (unit * _streamed_per_step(setup, progress))))
+
+
+def for_kernel_on_host(setup: Setup, progress: Progress, steps: int, chunk: int | None) -> int:
+    """The user's chunk length, or one that repays copying the state in and out, and divides `steps` if it can."""
+    if chunk is not None:
+        return min(steps, check(chunk))
+    limits = _STORED_VALUES // values_per_step(setup, progress), _STREAMED_VALUES // _streamed_per_step(setup, progress)
+    longest = max(1, min(steps, _LONGEST, *limits))
+    return next((length for length in range(longest, longest // 2, -1) if steps % length == 0), longest)
+
+
+def _streamed_per_step(setup: Setup, progress: Progress) -> int:
+    """What a kernel reads and writes, over the batch. It records whole populations."""
     sizes = [feed.channels for feed in setup.feeds[0].values()]
     sizes += [setup.programs[0].populations[owner_of(path)].size for path in setup.watch.traces]
-    return min(steps, unit * max(1, _STORED_VALUES // max(1, unit * sum(sizes) * progress.divergence.size)))
+    return max(1, sum(sizes) * progress.divergence.size)
 
 
-def choose(
-    setup: Setup,
-    progress: Progress,
-    steps: int,
-    chunk: int | None,
-    *,
-    for_gradients: bool = False,
-    for_kernel: bool = False,
-) -> int:
+def choose(setup: Setup, progress: Progress, steps: int, chunk: int | None, *, for_gradients: bool = False) -> int:
     """The user's chunk length, or one that suits the cache and the delays, and divides `steps` if it can."""
     if chunk is not None:
         return min(steps, check(chunk))
     if for_gradients and steps * values_per_step(setup, progress) <= _KEPT_VALUES:
         return min(steps, MAX_CHUNK)
     periods = [group.period for group in setup.programs[0].groups if group.period]
-    in_cache = jax.default_backend() == "cpu" and not for_kernel
-    ideal = (_CACHED_VALUES if in_cache else _STORED_VALUES) // values_per_step(setup, progress)
+    ideal = (_CACHED_VALUES if jax.default_backend() == "cpu" else _STORED_VALUES) // values_per_step(setup, progress)
     # Backpropagation keeps a state per chunk and every value within one: least for √steps.
     shortest = math.isqrt(steps) // 2 if for_gradients else 4
     ideal = min(max(1, ideal, shortest, *periods), _LONGEST, steps)

@@ -22,7 +22,7 @@ def drive(
     progress, done = ActiveSet(setup, progress, steps).run(usual, on_segment)
     if done < steps:
         kernel = fused.fuse(setup, progress, steps)
-        length = usual if kernel is None else chunks.choose(setup, progress, steps, chunk, for_kernel=True)
+        length = usual if kernel is None else chunks.for_kernel_on_host(setup, progress, steps, chunk)
         runner = Runner(setup, progress, length, steps, kernel)
         segments = runner.segments(done, steps)
         # One segment ahead, so that the device works while the host records.

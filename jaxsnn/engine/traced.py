@@ -30,7 +30,7 @@ def run(setup: Setup, progress: Progress, steps: int, chunk: int | None) -> Resu
 
     def by_kernel(setup: Setup, progress: Progress) -> Result:
         interval = min(steps, chunk or math.isqrt(steps) // 2 + 1)
-        length = chunks.per_kernel_call(setup, progress, steps, interval)
+        length = chunks.for_kernel(setup, progress, steps, interval)
         return _in_chunks(functools.partial(kernel.run, setup, interval=interval), progress, steps, length)
 
     return lax.platform_dependent(setup, progress, cpu=by_kernel, default=by_xla)

@@ -102,10 +102,14 @@ _matmul_by_events.defvjp(_matmul_forward, _matmul_backward, symbolic_zeros=True)
 
 
 def _segment_sum(edges: Edges, signal: Array, weights: Array) -> Array:
-    def one_row(row: Array) -> Array:
-        return jax.ops.segment_sum(row[edges.pre].astype(weights.dtype) * weights, edges.post, edges.targets)
+    def some_rows(rows: Array) -> Array:
+        # With the rows on the last axis, an edge moves one run of memory.
+        products = rows.T[edges.pre].astype(weights.dtype) * weights[:, None]
+        return jax.ops.segment_sum(products, edges.post, edges.targets).T
 
-    return lax.map(jax.checkpoint(one_row), signal, batch_size=max(1, _MAX_EDGE_VALUES // len(weights)))
+    parts = min(len(signal), -(-len(signal) * len(weights) // _MAX_EDGE_VALUES))
+    padded = jnp.pad(signal, ((0, -len(signal) % parts), (0, 0))).reshape(parts, -1, signal.shape[1])
+    return lax.map(jax.checkpoint(some_rows), padded).reshape(-1, edges.targets)[: len(signal)]
 
 
 @jax.custom_jvp
@@ -116,4 +120,6 @@ def _edges_by_events(edges: Edges, signal: Array, weights: Array) -> Array:
     )
 
 
-_edges_by_events.defjvp(lambda primals, tangents: jax.jvp(_segment_sum, primals, tangents))
+@_edges_by_events.defjvp
+def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    return _edges_by_events(*primals), jax.jvp(_segment_sum, primals, tangents)[1]
