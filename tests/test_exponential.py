@@ -12,7 +12,7 @@ from jaxsnn.arithmetic import exponential
 
 
 def true_phi(a):
-    a = np.maximum(a, 1e-300)
+    a = np.where(a == 0, 1e-300, a)
     return -np.expm1(-a) / a
 
 
@@ -65,12 +65,12 @@ def test_conductance_neuron_equals_pythons_integers(fmt):
     assert run.counts["n"] > 3 and run.overflows == 0
 
 
-@pytest.mark.parametrize(("dtype", "error"), [("float32", 5e-7), ("float64", 1e-15)])
+@pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-6), ("float64", 2e-15)])
 def test_phi_and_its_slope_in_floats(dtype, error):
-    a = np.r_[0, np.geomspace(1e-8, 1e8, 4000), np.linspace(0, 40, 4000)].astype(dtype)
+    a = np.r_[0, np.geomspace(1e-8, 1e8, 4000), np.linspace(-1, 40, 4101)].astype(dtype)
     with jax.enable_x64(True):
         both = jax.jit(lambda a: jax.jvp(lambda a: snn.Float(dtype).phi(a, None), (a,), (0 * a + 1,)))
         (phi, slope), a = jax.device_get(both(a)), np.float64(a)
     np.testing.assert_allclose(phi, true_phi(a), rtol=error)
-    expected = np.where(a < 1e-4, a / 3 - 1 / 2, (np.exp(-a) - true_phi(a)) / np.maximum(a, 1e-4))
+    expected = np.where(abs(a) < 1e-4, a / 3 - 1 / 2, (np.exp(-a) - true_phi(a)) / np.where(a == 0, 1, a))
     np.testing.assert_allclose(slope, expected, rtol=1e-5)

@@ -64,7 +64,7 @@ def assert_close(found, expected):
 )
 def test_values_and_every_gradient_equal_those_of_the_matrix_route(seed, batch, chunk, monkeypatch):
     if seed == 4:
-        monkeypatch.setattr("jaxsnn.engine.chunks._STORED_VALUES", 2000)  # several calls of the kernel
+        monkeypatch.setattr("jaxsnn.engine.chunks._LONGEST_SUM", 9)  # several calls of the kernel
     x = inputs_for(seed, batch)
     lengths = np.random.default_rng(seed).integers(1, STEPS + 1, batch) if seed % 2 else None
 
@@ -149,9 +149,9 @@ def test_a_program_that_is_exported_for_cuda_holds_no_kernel():
 @pytest.fixture
 def kernels(monkeypatch):
     """Makes every host run count as long, and lists the kernels that were looked for: None where there was none."""
-    found, fuse = [], fused.fuse
+    found, fuse = [], fused.on_host
     monkeypatch.setattr(fused, "_LONG_RUN", 1)
-    monkeypatch.setattr(fused, "fuse", lambda *arguments: found.append(fuse(*arguments)) or found[-1])
+    monkeypatch.setattr(fused, "on_host", lambda *arguments: found.append(fuse(*arguments)) or found[-1])
     return found
 
 
@@ -210,3 +210,59 @@ def test_a_sweep_over_a_batch_equals_that_of_xla(kernels, monkeypatch):
     assert all(kernels) and by_kernel["first_divergence"].nunique() > 2
     monkeypatch.setattr(fused, "_LONG_RUN", np.inf)
     pd.testing.assert_frame_equal(by_kernel, table(), rtol=1e-9)
+
+
+def test_parallel_projections_each_get_their_gradient_without_a_surrogate():
+    x, weights = inputs_for(0, (2,)), np.full((70, 3), 0.1)
+    net = snn.Network({"n": snn.Leaky(3, decay=0)}, {k: snn.Dense("input", "n", weights, route="events") for k in "pq"})
+
+    @jax.jit
+    @jax.grad
+    def gradients(params):
+        return snn.simulate(net.with_params(params), x, snn.Float("float32", None), mean="n.v").means["n.v"].sum()
+
+    assert uses_a_kernel(gradients, net.params())
+    for name in "pq":
+        assert_close(gradients(net.params())[f"{name}.weights"], np.outer(x.mean(1).sum(0), np.ones(3)))
+
+
+def test_a_float32_mean_does_not_drift_over_a_long_run():
+    projections = {"none": snn.Dense("n", "n", np.zeros((5, 5)), 1, route="events")}
+    net = snn.Network({"n": snn.Leaky(5, decay=0.5, bias=0.35)}, projections)
+
+    def mean():
+        return snn.simulate(net, steps=2**20, mean="n.v").means["n.v"]
+
+    np.testing.assert_allclose([mean(), jax.jit(mean)()], 0.7, rtol=1e-4)
+
+
+def printed(spikes):
+    jax.debug.callback(lambda spikes: None, spikes)
+    return spikes
+
+
+def shifted(spikes):
+    return jax.lax.pad(spikes, False, [(1, -1, 0)])
+
+
+@pytest.mark.parametrize("change", [printed, shifted, lambda spikes: jnp.where(spikes, 2, 0)])
+def test_a_neuron_that_no_kernel_can_do_is_left_to_xla(change):
+    class Own(snn.LIF):
+        def step(self, ops, c, state, inputs):
+            results = super().step(ops, c, state, inputs)
+            return results | {"spikes": change(results["spikes"])}
+
+    def run(route):
+        populations = {"a": Own(4, bias=[0.3, 0.4, 0.6, 1.0]), "b": snn.Leaky(4)}
+        net = snn.Network(populations, {"ab": snn.Dense("a", "b", np.eye(4), 1, route=route)})
+        return jax.jit(lambda: snn.simulate(net, None, snn.Float("float32", None), steps=4, record="b.v").traces)
+
+    assert not uses_a_kernel(run("events"))
+    assert_close(run("events")(), run("matrix")())
+
+
+def test_a_kernel_in_a_trace_keeps_few_steps_of_its_inputs_and_recordings():
+    net = snn.Network({"n": snn.LIF(2000)}, {"in": snn.Dense("input", "n", np.zeros((784, 2000)), route="events")})
+    chance = snn.Poisson(np.full((64, 784), 0.01))
+    run = jax.jit(lambda net: snn.simulate(net, chance, steps=1000, record=snn.Record("n.v", [0])).traces)
+    assert run.lower(net).compile().memory_analysis().temp_size_in_bytes < 2**27

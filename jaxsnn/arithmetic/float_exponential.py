@@ -32,16 +32,16 @@ def phi64(a: Array) -> Array:
     phi = _polynomial(_SERIES, capped * 2.0**-_HALVINGS)
     for halvings in range(_HALVINGS, 0, -1):
         phi = phi * (1 + capped * -(2.0 ** (-halvings - 1)) * phi)
-    return jnp.where(a < _END_64, phi, 1 / jnp.maximum(a, _END_64))
+    return jnp.where(a < _END_64, phi, 1 / jnp.where(a < _END_64, 1, a))
 
 
 def _phi_and_slope(a: Array) -> tuple[Array, Array]:
-    """From k = −φ′/φ, with which 1/φ = 1 + a − a k."""
-    capped = jnp.minimum(a, _END_32)
+    """From k = −φ′/φ, with which 1/φ = 1 + a − a k. A negative a has k(a) = 1 − k(−a)."""
+    capped = jnp.minimum(abs(a), _END_32)
     above, below = (_polynomial(terms, capped) for terms in _K_FIT)
-    divisor = (1 + a) * below + -capped * above
+    divisor = (1 + jnp.maximum(a, 0)) * below + -capped * above
     phi = below / divisor
-    return phi, -jnp.where(a < _END_32, above / divisor, phi * phi)
+    return phi, -jnp.where(a < _END_32, jnp.where(a < 0, below - above, above) / divisor, phi * phi)
 
 
 def _polynomial(terms: Sequence[float], x: Array) -> Array:

@@ -8,14 +8,17 @@ import jax
 from jaxsnn import checks
 from jaxsnn.engine.lanes import Progress, Setup
 from jaxsnn.engine.network import Network
+from jaxsnn.engine.poisson import Poisson
 from jaxsnn.engine.schedule import block_length
-from jaxsnn.paths import owner_of
+from jaxsnn.paths import field_of, owner_of
 
 MAX_CHUNK = 2**15 - 1  # fixed-point sums over a chunk stay exact
 _LONGEST = 128
 _CACHED_VALUES = 2**17  # per chunk, for XLA on a CPU
 _STORED_VALUES = 2**26  # per chunk, where only memory limits them
-_STREAMED_VALUES = 2**23  # per chunk of a kernel on the host
+_TRACED_BYTES, _HOST_BYTES = 2**26, 2**24  # that one call of a kernel reads and writes
+_DRAW_BYTES = 16  # that XLA takes to draw one spike or none
+_LONGEST_SUM = 2048  # steps: a kernel adds them one by one, and a float32 total would drift
 _TILE_VALUES = 10_000
 _KEPT_VALUES = 2**22  # backpropagation keeps a run this small whole, and recomputes nothing
 
@@ -40,35 +43,39 @@ def values_per_step(setup: Setup, progress: Progress) -> int:
     return sum(sizes) * progress.divergence.size
 
 
-def check(chunk: Any) -> Any:
+def check(chunk: Any) -> int | None:
     return None if chunk is None else checks.whole_number("chunk", chunk, 1, MAX_CHUNK)
 
 
-def for_kernel(setup: Setup, progress: Progress, steps: int, unit: int) -> int:
-    """The steps of one kernel call within a trace: all if memory allows, else a multiple of `unit`."""
-    return min(steps, unit * max(1, _STORED_VALUES // (unit * _streamed_per_step(setup, progress))))
+def per_traced_call(setup: Setup, progress: Progress, steps: int, unit: int) -> int:
+    """The steps of one call of a kernel within a trace: all, or a multiple of `unit`."""
+    longest = min(_LONGEST_SUM, _TRACED_BYTES // _streamed_bytes(setup, progress))
+    return steps if steps <= longest else min(steps, unit * max(1, longest // unit))
 
 
-def for_kernel_on_host(setup: Setup, progress: Progress, steps: int, chunk: int | None) -> int:
-    """The user's chunk length, or one that repays copying the state in and out, and divides `steps` if it can."""
-    if chunk is not None:
-        return min(steps, check(chunk))
-    limits = _STORED_VALUES // values_per_step(setup, progress), _STREAMED_VALUES // _streamed_per_step(setup, progress)
+def per_host_call(setup: Setup, progress: Progress, steps: int) -> int:
+    """Enough steps to repay copying the state into a kernel and out. They divide `steps` if they can."""
+    limits = _STORED_VALUES // values_per_step(setup, progress), _HOST_BYTES // _streamed_bytes(setup, progress)
     longest = max(1, min(steps, _LONGEST, *limits))
     return next((length for length in range(longest, longest // 2, -1) if steps % length == 0), longest)
 
 
-def _streamed_per_step(setup: Setup, progress: Progress) -> int:
-    """What a kernel reads and writes, over the batch. It records whole populations."""
-    sizes = [feed.channels for feed in setup.feeds[0].values()]
-    sizes += [setup.programs[0].populations[owner_of(path)].size for path in setup.watch.traces]
-    return max(1, sum(sizes) * progress.divergence.size)
+def _streamed_bytes(setup: Setup, progress: Progress) -> int:
+    """A step's inputs and recordings, over the batch. A kernel records whole populations."""
+    program, total = setup.programs[0], 1
+    for feed in setup.feeds[0].values():
+        each = _DRAW_BYTES if isinstance(feed.source, Poisson) else 8 if feed.kind is None else feed.kind.itemsize
+        total += feed.channels * each
+    for path in setup.watch.traces:
+        each = 1 if field_of(path) == "spikes" and program.arithmetic.spike_dtype == bool else 8
+        total += program.populations[owner_of(path)].size * each
+    return total * progress.divergence.size
 
 
 def choose(setup: Setup, progress: Progress, steps: int, chunk: int | None, *, for_gradients: bool = False) -> int:
     """The user's chunk length, or one that suits the cache and the delays, and divides `steps` if it can."""
     if chunk is not None:
-        return min(steps, check(chunk))
+        return min(steps, chunk)
     if for_gradients and steps * values_per_step(setup, progress) <= _KEPT_VALUES:
         return min(steps, MAX_CHUNK)
     periods = [group.period for group in setup.programs[0].groups if group.period]

@@ -18,11 +18,12 @@ def drive(
     on_segment: Callable[[Segment], None] = lambda segment: None,
 ) -> Progress:
     """Run `steps` steps. The result holds NumPy arrays."""
+    chunk = chunks.check(chunk)
     usual = chunks.choose(setup, progress, steps, chunk)
     progress, done = ActiveSet(setup, progress, steps).run(usual, on_segment)
     if done < steps:
-        kernel = fused.fuse(setup, progress, steps)
-        length = usual if kernel is None else chunks.for_kernel_on_host(setup, progress, steps, chunk)
+        kernel = fused.on_host(setup, progress, steps)
+        length = chunks.per_host_call(setup, progress, steps) if kernel and not chunk else usual
         runner = Runner(setup, progress, length, steps, kernel)
         segments = runner.segments(done, steps)
         # One segment ahead, so that the device works while the host records.

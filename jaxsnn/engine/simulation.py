@@ -77,7 +77,6 @@ def simulate(
     with arithmetic.precision():
         inputs = check_inputs(net, inputs, steps)
         inputs = evolve(inputs, batch=inputs.batch or getattr(state, "batch", ()))
-        chunk = chunks.check(chunk)
         records = recording.check_records(net, record)
         watch = lanes.Watch(
             {path: r.neurons for path, r in records.items()}, _check_means(net, mean), check_lengths(lengths, inputs)
@@ -160,7 +159,7 @@ def _run_traced(
     for path, record in records.items():
         if record.form != "dense":
             raise ValueError(f"{path!r} can't be recorded as {record.form} inside jit, vmap or grad; record it densely")
-    end, (traces,) = traced.run(setup, start, steps, chunk)
+    end, (traces,) = traced.run(setup, start, steps, chunks.check(chunk))
     return end, {path: jnp.moveaxis(trace, 0, -2) for path, trace in traces.items()}
 
 

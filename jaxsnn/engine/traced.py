@@ -19,18 +19,18 @@ Result = tuple[Progress, tuple[Recorded, ...]]
 @functools.partial(jax.jit, static_argnames=("steps", "chunk"))
 def run(setup: Setup, progress: Progress, steps: int, chunk: int | None) -> Result:
     """Backpropagation keeps one state per chunk, and recomputes the rest."""
-    differentiable = setup.programs[0].arithmetic.spike_dtype != bool
 
     def by_xla(setup: Setup, progress: Progress) -> Result:
-        length = chunks.choose(setup, progress, steps, chunk, for_gradients=differentiable)
+        has_surrogate = setup.programs[0].arithmetic.spike_dtype != bool
+        length = chunks.choose(setup, progress, steps, chunk, for_gradients=has_surrogate)
         return _in_chunks(functools.partial(run_chunk, setup), progress, steps, length)
 
-    if (kernel := fused.fuse(setup, progress)) is None:
+    if (kernel := fused.in_trace(setup, progress)) is None:
         return by_xla(setup, progress)
 
     def by_kernel(setup: Setup, progress: Progress) -> Result:
         interval = min(steps, chunk or math.isqrt(steps) // 2 + 1)
-        length = chunks.for_kernel(setup, progress, steps, interval)
+        length = chunks.per_traced_call(setup, progress, steps, interval)
         return _in_chunks(functools.partial(kernel.run, setup, interval=interval), progress, steps, length)
 
     return lax.platform_dependent(setup, progress, cpu=by_kernel, default=by_xla)

@@ -1,7 +1,6 @@
 """Compiling a kernel for this processor, and calling it through XLA's foreign function interface."""
 
 import ctypes
-import functools
 import hashlib
 import threading
 from collections.abc import Callable
@@ -20,6 +19,7 @@ _FRAME_EXTENSION, _FRAME_ARGUMENTS, _FRAME_RESULTS, _BUFFER_DATA = 8, 72, 112, 2
 _EXTENSION_TYPE, _EXTENSION_METADATA, _METADATA_VERSION = 8, 24, 24
 _METADATA_REQUEST = 1
 _INT = ir.IntType(32)
+_engines: dict[str, Any] = {}  # they own the code, which XLA may call until the process ends
 _compiling = threading.Lock()
 
 
@@ -34,8 +34,13 @@ def call(emit: Callable[[Memory, Any, Any], None], arguments: Any, results: Any)
     memory = Memory(code, work)
     emit(memory, jax.tree.unflatten(given, reads), jax.tree.unflatten(wanted, writes))
     code.ret(POINTER(None))
+    source = str(handler.module)
+    name = f"jaxsnn_{hashlib.sha256(source.encode()).hexdigest()}"
     with _compiling:
-        name, _ = _register(str(handler.module))
+        if name not in _engines:
+            _engines[name] = _compile(source)
+            address = _engines[name].get_function_address("handler")
+            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(address)))
     shapes.append(jax.ShapeDtypeStruct((memory.size,), np.uint8))
     return jax.tree.unflatten(wanted, jax.ffi.ffi_call(name, shapes, vmap_method="sequential")(*arrays)[:-1])
 
@@ -60,9 +65,7 @@ def _answer_metadata_request(code: Code, frame: Any) -> None:
         code.ret(POINTER(None))
 
 
-@functools.cache
-def _register(source: str) -> tuple[str, Any]:
-    """The kernel's name in XLA, and the engine that owns its code, which XLA may call until the process ends."""
+def _compile(source: str) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(binding.get_process_triple())
@@ -76,6 +79,4 @@ def _register(source: str) -> tuple[str, Any]:
     passes.getModulePassManager().run(module, passes)
     engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
-    name = f"jaxsnn_{hashlib.sha256(source.encode()).hexdigest()}"
-    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(engine.get_function_address("handler"))))
-    return name, engine
+    return engine

@@ -110,6 +110,9 @@ class Code(ir.IRBuilder):
         vector = self.load(self.at(pointer, start, dtype.itemsize), typ=stored, align=1)
         return self.icmp_unsigned("!=", vector, stored(None)) if dtype == bool else vector
 
+    def read_index(self, pointer: Any, position: Index, dtype: np.dtype) -> Any:
+        return self.sext(self.extract_element(self.read(pointer, position, dtype, 1), INDEX(0)), INDEX)
+
     def write(self, vector: Any, pointer: Any, start: Index, dtype: np.dtype) -> None:
         vector = self.zext(vector, ir.VectorType(BYTE, vector.type.count)) if dtype == bool else vector
         self.store(vector, self.at(pointer, start, dtype.itemsize), align=1)

@@ -96,8 +96,7 @@ def emit_by_edges(memory: Memory, row: Row, addresses: Mapping[Row, Any]) -> Non
     _, weights, post, offsets = row.args
 
     def entry(indices: Row, position: Any) -> Any:
-        value = code.extract_element(code.read(addresses[indices], position, indices.dtype, 1), INDEX(0))
-        return code.sext(value, INDEX)
+        return code.read_index(addresses[indices], position, indices.dtype)
 
     def ahead(number: Any, distance: int) -> Any:
         return events.source(code.least(code.add(number, INDEX(distance)), code.sub(events.count, INDEX(1))))

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxsnn.kernels import calls
 from jaxsnn.kernels.code import INDEX
-from jaxsnn.kernels.layout import Frame, Memory, filling, given, reading, updating, writing
+from jaxsnn.kernels.layout import Frame, Memory, filling, given, read_lengths, reading, updating, writing
 from jaxsnn.kernels.stages import emit_step
 from jaxsnn.kernels.step import Arguments, Step, rows_of, shapes_of
 
@@ -17,16 +17,17 @@ def forward(step: Step, arrays: Arguments, steps: int, interval: int | None) -> 
     """The last carry, the stacked y, and with an `interval`, the carry's frame at every so many steps."""
     samples, frame = len(arrays.carry[0]), Frame(rows_of(step.inputs.carry))
 
-    def emit(memory: Memory, pointers: Arguments, results: Any) -> None:
-        code, (last, ys, checkpoints) = memory.code, results
+    def emit(memory: Memory, arguments: Any, results: Any) -> None:
+        code, (pointers, lengths), (last, ys, checkpoints) = memory.code, arguments, results
+        count, period = read_lengths(code, lengths)
         room = memory.take(frame.size)
         carry = frame.places(code, room)
         with code.range(samples) as sample:
             emit_step(memory, reading(code, step.inputs.carry, pointers.carry, sample), filling(carry))
-            with code.range(steps) as time:
+            with code.range(count) as time:
                 if interval:
-                    with code.if_then(code.icmp_signed("==", code.srem(time, INDEX(interval)), INDEX(0))):
-                        number = code.flat(code.sdiv(time, INDEX(interval)), samples, sample)
+                    with code.if_then(code.icmp_signed("==", code.srem(time, period), INDEX(0))):
+                        number = code.flat(code.sdiv(time, period), samples, sample)
                         code.copy(code.at(checkpoints, number, frame.size), room.pointer, frame.size)
                 position = code.flat(time, samples, sample)
                 outputs = [*updating(carry, step.carry), *writing(code, step.y, ys, position)]
@@ -34,4 +35,5 @@ def forward(step: Step, arrays: Arguments, steps: int, interval: int | None) -> 
             emit_step(memory, carry, writing(code, step.inputs.carry, last, sample))
 
     checkpoints = interval and jax.ShapeDtypeStruct((-(-steps // interval), samples, frame.size), np.uint8)
-    return calls.call(emit, arrays, (shapes_of(step.carry, samples), shapes_of(step.y, steps, samples), checkpoints))
+    results = shapes_of(step.carry, samples), shapes_of(step.y, steps, samples), checkpoints
+    return calls.call(emit, (arrays, np.array([steps, interval or 0], np.int32)), results)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxsnn.kernels.code import Code, Place
 from jaxsnn.kernels.rows import Row, width_of
 from jaxsnn.kernels.step import Arguments, Step, rows_of
@@ -64,6 +66,12 @@ def reading(code: Code, arrays: Any, pointers: Any, position: Any = None) -> dic
 def given(code: Code, step: Step, pointers: Arguments, position: Any) -> dict[Row, Place]:
     """What a step reads from the call: the shared arrays, and its x."""
     return reading(code, step.inputs.shared, pointers.shared) | reading(code, step.inputs.x, pointers.x, position)
+
+
+def read_lengths(code: Code, pointer: Any) -> tuple[Any, Any]:
+    """The steps, and those between checkpoints. They are an int32 argument, so one kernel serves runs of any length."""
+    steps, interval = (code.read_index(pointer, position, np.dtype(np.int32)) for position in range(2))
+    return steps, interval
 
 
 def filling(places: Mapping[Row, Place]) -> list[Output]:

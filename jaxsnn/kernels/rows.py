@@ -104,6 +104,8 @@ class Graph:
             return [self._literal(np.int32(0))]
         if op == "cond" and None in (params.get("branches_platforms") or ()):  # a kernel is a platform of its own
             return self.evaluate(params["branches"][params["branches_platforms"].index(None)], arrays[1:])
+        if equation.effects or not equation.outvars:
+            raise Unsupported(op)
         avals = [_checked(var.aval) for var in equation.outvars]
         shape, dtype, width = avals[0].shape, avals[0].dtype, width_of(avals[0].shape)
         before = equation.invars[0].aval.shape if arrays else ()
@@ -186,6 +188,9 @@ def _rearranged(op: str, params: Any, arrays: list[np.ndarray], before: Any, sha
         if width_of(before) == 1 or last in lengths:
             return [np.broadcast_to(arrays[0].reshape([lengths.get(i, 1) for i in range(last + 1)]), _held(shape))]
     if op not in ("reshape", "squeeze", "slice", "concatenate", "split", "pad") or width_of(before) != width_of(shape):
+        return None
+    padding = params.get("padding_config") or [(0, 0, 0)]
+    if (params.get("dimensions") and op == "reshape") or any(padding[-1]) or np.min(padding) < 0:
         return None
     if op == "concatenate":
         return [np.concatenate(arrays, params["dimension"])]

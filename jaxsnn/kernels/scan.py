@@ -26,8 +26,7 @@ class Scan:
 
         def on_leaves(*leaves: Any) -> Any:
             carry, y = function(*map(jax.tree.unflatten, structures, leaves))
-            self.results = jax.tree.structure((carry, y))
-            return jax.tree.leaves(carry), jax.tree.leaves(y)
+            return jax.tree.leaves(carry), y
 
         self.step = Step(on_leaves, jax.eval_shape(Arguments, *leaves), differentiable)
 
@@ -36,8 +35,8 @@ class Scan:
 
         Backpropagation keeps the carry at every `interval` steps, under the name `CHECKPOINTS`.
         """
-        carry, ys = _run(self.step, steps, interval, Arguments(*map(jax.tree.leaves, (shared, carry, xs))))
-        return jax.tree.unflatten(self.results, [*carry, *ys])
+        last, ys = _run(self.step, steps, interval, Arguments(*map(jax.tree.leaves, (shared, carry, xs))))
+        return jax.tree.unflatten(jax.tree.structure(carry), last), jax.tree.unflatten(self.step.y_structure, ys)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
@@ -55,7 +54,8 @@ def _run_and_keep(step: Step, steps: int, interval: int, arrays: Arguments) -> A
 
 def _run_back(step: Step, steps: int, interval: int, kept: Any, cotangents: Any) -> tuple[Arguments]:
     arrays, (shared, x), checkpoints = kept
-    wanted = Arguments(*([mark is not None for mark in marks] for marks in (shared, step.carry_cotangents, x)))
+    carry = floats_of(step.carry)
+    wanted = Arguments(*([mark is not None for mark in marks] for marks in (shared, carry, x)))
     cotangents = jax.tree.map(
         lambda x: jnp.zeros(x.shape, x.dtype) if isinstance(x, SymbolicZero) else x, floats_of(cotangents)
     )

@@ -21,17 +21,17 @@ class Tile(NamedTuple):
 def emit_step(memory: Memory, known: Mapping[Row, Place], outputs: Iterable[Output], tile: Tile | None = None) -> None:
     """Compute the outputs from the rows whose places are `known`, for a tile or for one sample."""
     tile = tile or Tile()
-    places, wanted = dict(known), {}
+    places, replacing = dict(known), {}
     for output in (output for output in outputs if output.row is not output.replaces):
         row = output.row
         if row in places or row.op == "constant" or row.width != output.width:
             row = Row("copy", (row,), row.dtype, output.width)
-        places[row], wanted[row] = output.place, output.replaces
-    stages = list(_stages([row for row in ancestors(wanted, known) if row.args and row not in known]))
+        places[row], replacing[row] = output.place, output.replaces
+    stages = list(_stages([row for row in ancestors(replacing, known) if row.args and row not in known]))
     turn = {row: number for number, stage in enumerate(stages) for row in stage}
     # A pass reads an entry before it writes it, but a product goes on reading while it writes.
     read_until = {arg: turn[row] + (row.op not in ELEMENTWISE) for row in turn for arg in row.args}
-    for row, replaced in wanted.items():
+    for row, replaced in replacing.items():
         if read_until.get(replaced, 0) > turn[row]:  # type: ignore[arg-type]
             stages.append([late := Row("copy", (row,), row.dtype, row.width)])
             places[late] = places.pop(row)
@@ -40,7 +40,7 @@ def emit_step(memory: Memory, known: Mapping[Row, Place], outputs: Iterable[Outp
             if arg not in places and arg.op != "constant":
                 places[arg] = memory.take(arg.width * arg.dtype.itemsize, max(tile.sizes))
     for stage in stages:
-        _emit_stage(memory, stage, places, wanted, tile)
+        _emit_stage(memory, stage, places, replacing, tile)
 
 
 def _emit_stage(

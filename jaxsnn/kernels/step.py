@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxsnn.kernels.rows import Graph, Row, ancestors
+from jaxsnn.kernels.rows import Graph, Row, Unsupported, ancestors
 
 
 class Arguments(NamedTuple):
@@ -27,25 +27,24 @@ class Traced:
     dtype: np.dtype
 
 
+class Derivative(NamedTuple):
+    carry: Sequence[Any]  # the cotangents of the next carry and of y, with None for what is no float
+    y: Sequence[Any]
+    gradients: Arguments
+
+
 class Step:
-    """`function(shared, carry, x)` gives `(carry, y)`. All are lists of arrays."""
+    """`function(shared, carry, x)` gives `(carry, y)`. All but y are lists of arrays."""
 
     def __init__(self, function: Callable[..., Any], shapes: Arguments, differentiable: bool) -> None:
         self.graph = Graph()
         self.inputs = Arguments(self._new(shapes.shared, whole=True), self._new(shapes.carry), self._new(shapes.x))
         forward = jax.jit(function)  # traced once for both directions
-        self.carry, self.y = self._evaluate(forward, *self.inputs)
-        if not differentiable:
-            return
-
-        def backward(inputs: Arguments, cotangents: Any) -> Arguments:
-            def of_floats(floats: Arguments) -> Any:
-                return floats_of(forward(*jax.tree.map(lambda x, new: x if new is None else new, inputs, floats)))
-
-            return jax.vjp(of_floats, floats_of(inputs))[1](cotangents)[0]
-
-        self.carry_cotangents, self.y_cotangents = cotangents = self._new(floats_of((self.carry, self.y)))
-        self.gradients: Arguments = self._evaluate(backward, self.inputs, cotangents)
+        self.carry, y = self._evaluate(forward, *self.inputs)
+        self.y, self.y_structure = jax.tree.flatten(y)
+        if shapes_of(self.carry) != shapes_of(self.inputs.carry):
+            raise Unsupported("a carry that changes its type")
+        self.derivative = self._differentiate(forward) if differentiable else None
 
     def kept_for(self, results: Sequence[Row]) -> tuple[list[Row], dict[Row, Row]]:
         """What `results` need of a step going forward: event products, and carried rows with their next values."""
@@ -55,6 +54,17 @@ class Step:
             carried |= {row: following[row] for row in new}
         later = set(carried.values())
         return [row for row in ancestors(results, later) if row.op == "by_events" and row not in later], carried
+
+    def _differentiate(self, forward: Callable[..., Any]) -> Derivative:
+        def backward(inputs: Arguments, cotangents: Any) -> Arguments:
+            def of_floats(floats: Arguments) -> Any:
+                carry, y = forward(*jax.tree.map(lambda x, new: x if new is None else new, inputs, floats))
+                return floats_of((carry, jax.tree.leaves(y)))
+
+            return jax.vjp(of_floats, floats_of(inputs))[1](cotangents)[0]
+
+        carry, y = self._new(floats_of((self.carry, self.y)))
+        return Derivative(carry, y, self._evaluate(backward, self.inputs, (carry, y)))
 
     def _new(self, shapes: Any, whole: bool = False) -> Any:
         return jax.tree.map(lambda x: Traced(self.graph.input(x, whole), x.shape, x.dtype), shapes)
