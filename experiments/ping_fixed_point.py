@@ -1,5 +1,6 @@
 """Is the rhythmic network more fragile in fixed point? Trained COBA and PING at several word lengths."""
 
+import functools
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ import typer
 import jaxsnn as snn
 from jaxsnn import experiment
 from jaxsnn.arithmetic.names import resolve_fixed
+from jaxsnn.digests import digest
 from jaxsnn.models.coba_ping import DT_MS, LOGITS
 from jaxsnn.plots.trained import plot_by_format
 from jaxsnn.spectra import gamma_peak
@@ -43,6 +45,7 @@ def main(
 ) -> None:
     """Run the networks that coba_ping.py trained in float64 and in fixed point.
 
+    The same command carries on where a stopped run left off.
     --quick runs small untrained networks on random pixels, so it needs no files.
     """
     names = formats or (FORMATS[1:2] if quick else FORMATS)
@@ -53,28 +56,22 @@ def main(
         for fmt in fixed:
             snn.quantize(net, fmt)  # a format that is too narrow is refused before anything runs
 
-    rows = []
+    rows, finished = [], finished_rows(out / "results.csv")
     for (model, seed), (net, validation) in subjects.items():
         inputs, labels = validation.inputs[:images], validation.labels[:images]
-        reference = peak(net, inputs[:trials], "float64")
+        reference = functools.cache(functools.partial(peak, net, inputs[:trials], "float64"))
         for fmt in fixed:
-            print(f"{model}, seed {seed}, {fmt}", flush=True)
-            found = snn.evaluate(net, inputs, labels, fmt, decision=LOGITS, progress=True)
-            report, steps = found.report, inputs.shape[-2]
-            first_ms = np.where(report.spikes_identical, steps, report.first_divergence) * DT_MS
-            rows.append(
-                {"data": source, "model": model, "seed": seed, "format": str(fmt), **found.row()}
-                | {
-                    "median_identical_ms": np.median(first_ms),
-                    "e_rate_hz_float64": report.reference_counts["e"].mean() * 1000 / (steps * DT_MS),
-                    "e_rate_hz_fixed": report.counts["e"].mean() * 1000 / (steps * DT_MS),
-                    "peak_hz_float64": reference,
-                    "peak_hz_fixed": peak(net, inputs[:trials], fmt),
-                }
-            )
-            experiment.write_table(out / "results.csv", pd.DataFrame(rows))
+            names = {"data": source, "model": model, "seed": seed, "format": str(fmt)}
+            key = f"run-{digest([names, net, inputs, labels, trials])[:16]}"
+            if key not in finished:
+                print(f"{model}, seed {seed}, {fmt}", flush=True)
+                peaks = {"peak_hz_float64": reference(), "peak_hz_fixed": peak(net, inputs[:trials], fmt)}
+                finished[key] = names | measure(net, inputs, labels, fmt) | peaks | {"run": key}
+                experiment.write_table(out / "results.csv", pd.DataFrame(finished.values()))
+            rows.append(finished[key])
 
     results = pd.DataFrame(rows)
+    experiment.write_table(out / "results.csv", results)
     figure = plot_by_format(results, "model", PANELS, f"COBA and PING in fixed point ({source})")
     experiment.write_figure(out / "formats.png", figure)
     means = results.groupby(["model", "format"], sort=False)[["accuracy_float64", *PANELS, "overflows"]].mean()
@@ -87,6 +84,22 @@ def main(
         agreement = ", ".join(f"{model.upper()} {verdict[model]:.1f}%" for model in MODELS)
         print(f"More fragile in its {level}: {verdict['answer']} (mean agreement over the formats: {agreement})")
     print(f"The table and figure are in {out}")
+
+
+def finished_rows(path: Path) -> dict[str, dict[str, Any]]:
+    """What an earlier run wrote, by the digest of each row's network, images and format."""
+    rows = pd.read_csv(path).to_dict("records") if path.exists() else []
+    return {row["run"]: row for row in rows if "run" in row}
+
+
+def measure(net: snn.Network, inputs: snn.Events, labels: np.ndarray, fmt: snn.Fixed) -> dict[str, Any]:
+    found = snn.evaluate(net, inputs, labels, fmt, decision=LOGITS, progress=True)
+    report, steps = found.report, inputs.shape[-2]
+    return found.row() | {
+        "median_identical_ms": np.median(np.where(report.spikes_identical, steps, report.first_divergence) * DT_MS),
+        "e_rate_hz_float64": report.reference_counts["e"].mean() * 1000 / (steps * DT_MS),
+        "e_rate_hz_fixed": report.counts["e"].mean() * 1000 / (steps * DT_MS),
+    }
 
 
 def load_all(

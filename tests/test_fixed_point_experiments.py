@@ -47,6 +47,13 @@ def test_ping_fixed_point(script, tmp_path):
     assert verdicts["decisions"]["ping"] == results["same_decision"]["ping"]
     assert (tmp_path / "formats.png").exists()
 
+    results.drop("ping").to_csv(tmp_path / "results.csv")
+    resumed = script("experiments/ping_fixed_point.py", "--quick", "--out", tmp_path)
+    assert "ping, seed" in resumed.stdout and "coba, seed" not in resumed.stdout
+    pd.testing.assert_frame_equal(
+        pd.read_csv(tmp_path / "results.csv").set_index("model"), results, check_like=True, check_dtype=False
+    )
+
 
 def test_ping_fixed_point_says_how_to_get_trained_networks(script, tmp_path):
     done = script("experiments/ping_fixed_point.py", "--trained", tmp_path, "--out", tmp_path, check=False)
