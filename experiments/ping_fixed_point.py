@@ -61,12 +61,12 @@ def main(
         inputs, labels = validation.inputs[:images], validation.labels[:images]
         reference = functools.cache(functools.partial(peak, net, inputs[:trials], "float64"))
         for fmt in fixed:
-            names = {"data": source, "model": model, "seed": seed, "format": str(fmt)}
-            key = f"run-{digest([names, net, inputs, labels, trials])[:16]}"
+            row: dict[str, Any] = {"data": source, "model": model, "seed": seed, "format": str(fmt)}
+            key = f"run-{digest([row, net, inputs, labels, trials])[:16]}"
             if key not in finished:
                 print(f"{model}, seed {seed}, {fmt}", flush=True)
                 peaks = {"peak_hz_float64": reference(), "peak_hz_fixed": peak(net, inputs[:trials], fmt)}
-                finished[key] = names | measure(net, inputs, labels, fmt) | peaks | {"run": key}
+                finished[key] = row | measure(net, inputs, labels, fmt) | peaks | {"run": key}
                 experiment.write_table(out / "results.csv", pd.DataFrame(finished.values()))
             rows.append(finished[key])
 
