@@ -27,7 +27,11 @@ def cores() -> int:
 
 def free_cores() -> int:
     """The cores that the caller has to itself: within `map_tiles`, the others are busy."""
-    return 1 if getattr(_thread, "one_core", False) else cores()
+    return 1 if _keeps_to_one_core() else cores()
+
+
+def _keeps_to_one_core() -> bool:
+    return getattr(_thread, "one_core", False)
 
 
 def workers() -> list[Any]:
@@ -46,7 +50,7 @@ def tile_size(total: int, largest: int) -> int:
 def jit(function: Callable[..., Result], **options: Any) -> Callable[..., Result]:
     """`jax.jit`, but within `map_tiles` each kernel keeps to its core: the others are busy, and asking them is slow."""
     shared, alone = jax.jit(function, **options), jax.jit(function, compiler_options=_ONE_CORE, **options)
-    return lambda *args: (alone if getattr(_thread, "one_core", False) else shared)(*args)
+    return lambda *args: (alone if _keeps_to_one_core() else shared)(*args)
 
 
 def map_tiles(function: Callable[[Tile], Result], tiles: Sequence[Tile]) -> Iterator[Result]:

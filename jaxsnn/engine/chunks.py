@@ -47,6 +47,11 @@ def check(chunk: Any) -> int | None:
     return None if chunk is None else checks.whole_number("chunk", chunk, 1, MAX_CHUNK)
 
 
+def between_checkpoints(steps: int) -> int:
+    """Backpropagation keeps a state per checkpoint and every value between two: least for about √steps."""
+    return math.isqrt(steps) // 2
+
+
 def per_traced_call(setup: Setup, progress: Progress, steps: int, unit: int) -> int:
     """The steps of one call of a kernel within a trace: all, or a multiple of `unit`."""
     longest = min(_LONGEST_SUM, _TRACED_BYTES // _streamed_bytes(setup, progress))
@@ -80,8 +85,7 @@ def choose(setup: Setup, progress: Progress, steps: int, chunk: int | None, *, f
         return min(steps, MAX_CHUNK)
     periods = [group.period for group in setup.programs[0].groups if group.period]
     ideal = (_CACHED_VALUES if jax.default_backend() == "cpu" else _STORED_VALUES) // values_per_step(setup, progress)
-    # Backpropagation keeps a state per chunk and every value within one: least for √steps.
-    shortest = math.isqrt(steps) // 2 if for_gradients else 4
+    shortest = between_checkpoints(steps) if for_gradients else 4
     ideal = min(max(1, ideal, shortest, *periods), _LONGEST, steps)
 
     def cost(length: int) -> float:

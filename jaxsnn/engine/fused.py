@@ -27,7 +27,7 @@ _FEWEST_SAMPLES_PER_CORE = 6
 
 def on_host(setup: Setup, progress: Progress, steps: int) -> "Fused | None":
     """The kernel for a host run, if it has one."""
-    links = [link for program in setup.programs for link in program.links.values()]
+    links = _links(setup)
     long = steps * values_per_step(setup, progress) >= _LONG_RUN
     if _all_ask_for_events(links) or (long and all(link.wiring.events or _is_small_matrix(link) for link in links)):
         return _fuse(setup, progress, differentiable=False)
@@ -38,9 +38,17 @@ def in_trace(setup: Setup, progress: Progress) -> "Fused | None":
     """The kernel for a traced run, if it has one. It may be differentiated later, which a kernel does in float32."""
     (program,) = setup.programs
     floats = program.arithmetic.storage == "float32"
-    if _all_ask_for_events(list(program.links.values())) and (floats or isinstance(program.arithmetic, Fixed)):
+    if _all_ask_for_events(_links(setup)) and (floats or isinstance(program.arithmetic, Fixed)):
         return _fuse(setup, progress, differentiable=floats)
     return None
+
+
+def _links(setup: Setup) -> list[Link]:
+    return [link for program in setup.programs for link in program.links.values()]
+
+
+def _needs_xla(link: Link) -> bool:
+    return link.swept or len(link.delays) > 1 or link.delays[0] > _LONGEST_DELAY
 
 
 def _all_ask_for_events(links: list[Link]) -> bool:
@@ -52,10 +60,7 @@ def _is_small_matrix(link: Link) -> bool:
 
 
 def _fuse(setup: Setup, progress: Progress, differentiable: bool) -> "Fused | None":
-    links = [link for program in setup.programs for link in program.links.values()]
-    if jax.default_backend() != "cpu" or any(
-        x.swept or len(x.delays) > 1 or x.delays[0] > _LONGEST_DELAY for x in links
-    ):
+    if jax.default_backend() != "cpu" or any(map(_needs_xla, _links(setup))):
         return None
     signals = _windows.eval_shape(setup, progress, 1)
     return _trace.eval_shape(setup.programs, setup.watch, progress, signals, differentiable).kernel

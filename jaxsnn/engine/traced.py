@@ -1,7 +1,6 @@
 """A whole run as a pure function, for a user's jit, vmap and grad."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +28,7 @@ def run(setup: Setup, progress: Progress, steps: int, chunk: int | None) -> Resu
         return by_xla(setup, progress)
 
     def by_kernel(setup: Setup, progress: Progress) -> Result:
-        interval = min(steps, chunk or math.isqrt(steps) // 2 + 1)
+        interval = min(steps, chunk or chunks.between_checkpoints(steps) + 1)
         length = chunks.per_traced_call(setup, progress, steps, interval)
         return _in_chunks(functools.partial(kernel.run, setup, interval=interval), progress, steps, length)
 

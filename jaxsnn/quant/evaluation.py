@@ -13,7 +13,8 @@ from jaxsnn.engine.network import Network
 from jaxsnn.engine.variables import decision_path
 from jaxsnn.paths import owner_of
 from jaxsnn.quant.agreement import Report, summarize
-from jaxsnn.quant.comparison import compare, require_host
+from jaxsnn.quant.batches import require_host
+from jaxsnn.quant.comparison import compare
 
 _LEVELS = ("spikes_identical", "counts_identical", "rate_correlation", "same_decision", "overflows")
 _FLAGS = ("silent", "saturated", "decision_tied")
