@@ -25,7 +25,7 @@ PANELS = {
     "accuracy_fixed": "Accuracy (%)",
     "same_decision": "Same decision as float64 (%)",
     "rates_agree": "Rate correlation above 0.99 (%)",
-    "spikes_identical": "Identical spikes (%)",
+    "median_identical_ms": "Time until the spikes differ (median, ms)",
     "e_rate_hz_fixed": "E rate (Hz)",
     "peak_hz_fixed": "Peak of the E spectrum (Hz)",
 }
@@ -74,7 +74,8 @@ def main(
     experiment.write_table(out / "results.csv", results)
     figure = plot_by_format(results, "model", PANELS, f"COBA and PING in fixed point ({source})")
     experiment.write_figure(out / "formats.png", figure)
-    means = results.groupby(["model", "format"], sort=False)[["accuracy_float64", *PANELS, "overflows"]].mean()
+    columns = ["accuracy_float64", *PANELS, "spikes_identical", "overflows"]
+    means = results.groupby(["model", "format"], sort=False)[columns].mean()
     verdicts = {level: more_fragile(means[column]) for column, level in LEVELS.items()}
     settings = {"networks": list(subjects), "images": len(labels), "trials": min(trials, len(labels)), "quick": quick}
     summary = {"data": source, "more_fragile": verdicts, "means": means.reset_index().to_dict("records")}
