@@ -8,11 +8,18 @@ import pandas as pd
 import pytest
 
 import jaxsnn as snn
-from jaxsnn.engine import fused
-from jaxsnn.kernels import code
+from jaxsnn.engine import back_ends
+from jaxsnn.kernels import calls, code, entrywise
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="kernels are for the CPU")
 STEPS = 23
+
+
+@pytest.fixture(autouse=True)
+def three_workers(monkeypatch):
+    """Even the smallest kernel is shared out, unevenly, and among more workers than there may be threads."""
+    monkeypatch.setattr(calls, "_LEAST_BYTES", 1)
+    monkeypatch.setattr("jaxsnn.parallel.free_cores", lambda: 3)
 
 
 def network(seed, route):
@@ -148,22 +155,35 @@ def test_a_program_that_is_exported_for_cuda_holds_no_kernel():
 
 @pytest.fixture
 def kernels(monkeypatch):
-    """Makes every host run count as long, and lists the kernels that were looked for: None where there was none."""
-    found, fuse = [], fused.on_host
-    monkeypatch.setattr(fused, "_LONG_RUN", 1)
-    monkeypatch.setattr(fused, "on_host", lambda *arguments: found.append(fuse(*arguments)) or found[-1])
+    """Makes every host run count as long, and lists each one's back end."""
+    found, choose = [], back_ends.on_host
+
+    def on_host(*arguments):
+        setup, kernel = choose(*arguments)
+        found.append("one kernel" if kernel else setup.programs[0].back_end)
+        return setup, kernel
+
+    monkeypatch.setattr(back_ends, "_LONG_RUN", 1)
+    monkeypatch.setattr(back_ends, "on_host", on_host)
     return found
 
 
-def with_single_delays(net):
-    def simplified(p):
+def with_delays_for(back_end, net):
+    """One kernel takes a single short delay per projection."""
+
+    def changed(p):
+        delay = p.delays[0] if back_end == "one kernel" else p.delay + 9 * (p.source != "input")
         if isinstance(p, snn.Dense):
-            return p
-        return snn.Sparse(p.source, p.target, p.pre, p.post, p.weights, p.delays[0])
+            return snn.Dense(p.source, p.target, p.weights, delay, route=p.route)
+        return snn.Sparse(p.source, p.target, p.pre, p.post, p.weights, delay)
 
-    return snn.Network(net.populations, {name: simplified(p) for name, p in net.projections.items()}, {"input": 3})
+    return snn.Network(net.populations, {name: changed(p) for name, p in net.projections.items()}, {"input": 3})
 
 
+BACK_ENDS = pytest.mark.parametrize("back_end", ["one kernel", "kernels"])
+
+
+@BACK_ENDS
 @pytest.mark.parametrize(
     ("seed", "fmt", "scale"),
     [
@@ -175,12 +195,13 @@ def with_single_delays(net):
         (5, snn.Fixed("Q2.30", "zero", "wrap"), 1.9),
     ],
 )
-def test_fixed_point_equals_the_exact_oracle(seed, fmt, scale, kernels):
-    net, r = with_single_delays(oracle.random_network(seed, scale)), np.random.default_rng(seed)
+def test_fixed_point_equals_the_exact_oracle(seed, fmt, scale, back_end, kernels, monkeypatch):
+    monkeypatch.setattr(entrywise, "_TILE", 2 + seed % 2)
+    net, r = with_delays_for(back_end, oracle.random_network(seed, scale)), np.random.default_rng(seed)
     x = (r.random((40, 3)) < 0.4, r.poisson(0.7, (40, 3)), r.uniform(-1, 1, (40, 3)))[seed % 3]
     expected, overflows = oracle.run(net, x, fmt)
-    run = snn.simulate(net, x, fmt, record=list(expected), chunk=7)
-    assert kernels == [kernels[0] or "a kernel"]
+    run = snn.simulate(net, x, fmt, record=list(expected), chunk=7 if back_end == "one kernel" else 8)
+    assert kernels == [back_end]
     for path, words in expected.items():
         np.testing.assert_array_equal(run.traces[path], words, err_msg=path)
     assert run.overflows == overflows
@@ -194,22 +215,51 @@ def test_a_comparison_of_conductance_neurons_equals_that_of_xla(kernels, monkeyp
         return found.first_divergence, found.counts, found.reference_counts, found.decision, found.m_min
 
     by_kernel = report()
-    assert all(kernels) and max(by_kernel[0]) > 0
-    monkeypatch.setattr(fused, "_LONG_RUN", np.inf)
+    assert set(kernels) == {"one kernel"} and max(by_kernel[0]) > 0
+    monkeypatch.setattr(back_ends, "_LONG_RUN", np.inf)
     assert_close(by_kernel, report())
 
 
-def test_a_sweep_over_a_batch_equals_that_of_xla(kernels, monkeypatch):
-    net, x = with_single_delays(oracle.random_network(1)), np.random.default_rng(0).random((2, 60, 3)) < 0.4
+@BACK_ENDS
+def test_a_sweep_over_a_batch_equals_that_of_xla(back_end, kernels, monkeypatch):
+    net, x = with_delays_for(back_end, oracle.random_network(1)), np.random.default_rng(0).random((2, 60, 3)) < 0.4
     grid = {"c.decay": [0.5, 0.7, 0.9], "b.bias": [[0.1, 0.2, 0.3], [0.3, 0.0, 0.2]]}
 
     def table():
         return snn.sweep(net, x, grid, "Q8.6", decision="b", margins=True, certify=True, progress=False)
 
     by_kernel = table()
-    assert all(kernels) and by_kernel["first_divergence"].nunique() > 2
-    monkeypatch.setattr(fused, "_LONG_RUN", np.inf)
+    assert set(kernels) == {back_end} and by_kernel["first_divergence"].nunique() > 2
+    monkeypatch.setattr(back_ends, "_LONG_RUN", np.inf)
     pd.testing.assert_frame_equal(by_kernel, table(), rtol=1e-9)
+
+
+def test_a_matrix_of_mostly_zeros_runs_as_its_edges_with_the_same_results(kernels, monkeypatch):
+    r = np.random.default_rng(0)
+    loop, read = (r.normal(0.1, 0.4, (200, 190 + extra)) * (r.random((200, 190 + extra)) < 0.04) for extra in (10, 0))
+    projections = {"loop": snn.Dense("n", "n", loop, 1, scale=0.9), "read": snn.Dense("n", "out", read)}
+    net = snn.Network({"n": snn.LIF(200, bias=r.uniform(0, 0.3, 200)), "out": snn.LIF(190)}, projections)
+
+    def table():
+        return snn.sweep(net, None, {"n.decay": [0.6, 0.8, 0.9]}, "Q8.12", steps=40, certify=True, progress=False)
+
+    by_edges = table()
+    assert set(kernels) == {"one kernel"} and by_edges["spike_count"].max() > 100
+    monkeypatch.setattr(back_ends, "_LONG_RUN", np.inf)
+    pd.testing.assert_frame_equal(by_edges, table(), rtol=1e-9)
+
+
+def test_kernels_for_parts_honour_lengths_and_leave_a_state_that_is_passed_in_as_it_was(kernels, monkeypatch):
+    net, x = with_delays_for("kernels", oracle.random_network(3, 7)), np.random.default_rng(0).random((3, 45, 3)) < 0.5
+    state = jax.device_put(snn.simulate(net, x, "Q4.4").state)
+
+    def run():
+        return snn.simulate(net, x, state=state, lengths=[45, 2, 20], mean="a.v", record=snn.Record("c.v", [3]))
+
+    by_kernels = run()
+    assert set(kernels) == {"kernels"} and by_kernels.overflows.max() > 0
+    monkeypatch.setattr(back_ends, "_LONG_RUN", np.inf)
+    jax.tree.map(np.testing.assert_array_equal, by_kernels, run())
 
 
 def test_parallel_projections_each_get_their_gradient_without_a_surrogate():

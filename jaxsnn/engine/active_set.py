@@ -21,7 +21,7 @@ from jaxsnn.engine.lanes import Progress, Setup
 from jaxsnn.engine.program import Link, Program
 from jaxsnn.engine.segments import Runner, Segment
 from jaxsnn.engine.state import State
-from jaxsnn.engine.wiring import Edges
+from jaxsnn.engine.wiring import Edges, power_of_two
 from jaxsnn.paths import owner_of
 from jaxsnn.pytree import evolve
 
@@ -90,7 +90,7 @@ class ActiveSet:
             for path, neurons in self.setup.watch.traces.items():
                 if neurons is not None and owner_of(path) == name:
                     awake[neurons] = True
-            capacity = _capacity(int(awake.sum()), _SMALLEST_PART)
+            capacity = power_of_two(int(awake.sum()), _SMALLEST_PART)
             if _LEAST_SAVING * capacity > len(awake):
                 return {}
             # Sleeping neurons fill the spare places, so no place is a special case.
@@ -146,15 +146,13 @@ class ActiveSet:
         live = self._live_edges(link)
         pre, post, sources, targets = edges.pre[live], edges.post[live], len(edges.offsets) - 1, edges.targets
         if link.target in members:
-            post, targets = np.searchsorted(members[link.target], post), len(members[link.target])
-        if link.source in members:
-            rows = _rows(members[link.source], len(self.senders[link.source]), link)
-            pre, sources = np.searchsorted(rows, pre), len(rows)
-            # Spare edges come after the last source's, where no spike reaches them.
-            spare = (0, _capacity(len(live), 4 * sources) - len(live)) if len(edges.post) else (0, 0)
-            pre, post, live = np.pad(pre, spare, constant_values=sources), np.pad(post, spare), np.pad(live, spare)
-        wiring = Edges.of(pre.astype(np.int32), post.astype(np.int32), sources, targets, edges.fan_in, events=True)
-        return evolve(link, wiring=wiring, weights=take_neurons(link.weights, len(edges.post), live))
+            post, targets = _places(members[link.target], targets)[post], len(members[link.target])
+        if link.source not in members:
+            return evolve(link, wiring=evolve(edges, post=post, targets=targets))
+        rows = _rows(members[link.source], len(self.senders[link.source]), link)
+        wiring = Edges.with_room(_places(rows, sources)[pre], post, len(rows), targets, edges.fan_in)
+        weights = take_neurons(link.weights, len(edges.post), np.resize(live, len(wiring.post)))
+        return evolve(link, wiring=wiring, weights=weights)
 
 
 def _may_sleep(name: str, setup: Setup) -> bool:
@@ -165,6 +163,8 @@ def _may_sleep(name: str, setup: Setup) -> bool:
     return (
         program.populations[name].size >= _LEAST_SAVING * _SMALLEST_PART
         and all(isinstance(link.wiring, Edges) and link.wiring.events for link in links)
+        # One edge's weight has the shape of a scale, and could not be told from it.
+        and all(link.wiring.post.size > 1 for link in links if link.source == name)  # type: ignore[union-attr]
         and all(path == f"{name}.spikes" for path in wanted if owner_of(path) == name)
     )
 
@@ -202,5 +202,8 @@ def _rows(neurons: np.ndarray, size: int, link: Link) -> np.ndarray:
     return (np.arange(len(link.delays))[:, None] * size + neurons).ravel()
 
 
-def _capacity(count: int, least: int) -> int:
-    return 1 << (max(count, least) - 1).bit_length()
+def _places(some: np.ndarray, size: int) -> np.ndarray:
+    """Where each of `size` indices is among `some`, if it is."""
+    places = np.zeros(size, np.int32)
+    places[some] = np.arange(len(some))
+    return places

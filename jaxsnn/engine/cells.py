@@ -16,6 +16,7 @@ from jaxsnn import checks
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.ops import Ops, Value
 from jaxsnn.engine.encoding import Encoded, take_neurons
+from jaxsnn.engine.kernel_programs import scan_neurons
 from jaxsnn.engine.program import Program
 from jaxsnn.engine.state import store_all
 from jaxsnn.neuron import Countdown
@@ -44,8 +45,10 @@ def run_cells(
     """The cells after `length` steps, and the stored values of the `traced` variables at each."""
     population, arithmetic = program.populations[name], program.arithmetic
     step = functools.partial(_step, arithmetic=arithmetic, traced=traced)
-    if program.for_kernel:
+    if program.back_end == "one kernel":
         return scan(functools.partial(step, population), cells, drives, length)
+    if by_kernel := scan_neurons(program, step, population, cells, drives, length):
+        return by_kernel
     if arithmetic.spike_dtype != bool or jax.default_backend() != "cpu":
         # Backpropagation keeps only a step's inputs: storing its intermediates costs more than redoing them.
         return scan(jax.checkpoint(functools.partial(step, population), prevent_cse=False), cells, drives, length)

@@ -19,6 +19,7 @@ _STORED_VALUES = 2**26  # per chunk, where only memory limits them
 _TRACED_BYTES, _HOST_BYTES = 2**26, 2**24  # that one call of a kernel reads and writes
 _DRAW_BYTES = 16  # that XLA takes to draw one spike or none
 _LONGEST_SUM = 2048  # steps: a kernel adds them one by one, and a float32 total would drift
+_REPAYS_COMPILING = 2**30  # neuron-steps
 _TILE_VALUES = 10_000
 _KEPT_VALUES = 2**22  # backpropagation keeps a run this small whole, and recomputes nothing
 
@@ -87,10 +88,12 @@ def choose(setup: Setup, progress: Progress, steps: int, chunk: int | None, *, f
     ideal = (_CACHED_VALUES if jax.default_backend() == "cpu" else _STORED_VALUES) // values_per_step(setup, progress)
     shortest = between_checkpoints(steps) if for_gradients else 4
     ideal = min(max(1, ideal, shortest, *periods), _LONGEST, steps)
+    # A last, shorter chunk compiles a second program. With kernels that is quick, and a long run repays it.
+    repaid = setup.programs[0].back_end == "kernels" and steps * values_per_step(setup, progress) > _REPAYS_COMPILING
 
     def cost(length: int) -> float:
         exchanges = sum(math.log(min(period, ideal) / block_length(length, period)) for period in periods)
-        second_program = 0.75 * (steps % length > 0)
+        second_program = 0.75 * (steps % length > 0 and not repaid)
         return abs(math.log(length / ideal)) + exchanges + second_program
 
     return min(range(max(1, ideal // 2), min(2 * ideal, steps) + 1), key=cost)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import jax
 
-from jaxsnn.engine import chunks, fused
+from jaxsnn.engine import back_ends, chunks
 from jaxsnn.engine.active_set import ActiveSet
 from jaxsnn.engine.lanes import Progress, Setup
 from jaxsnn.engine.segments import Runner, Segment
@@ -19,12 +19,12 @@ def drive(
 ) -> Progress:
     """Run `steps` steps. The result holds NumPy arrays."""
     chunk = chunks.check(chunk)
-    usual = chunks.choose(setup, progress, steps, chunk)
-    progress, done = ActiveSet(setup, progress, steps).run(usual, on_segment)
+    progress, done = ActiveSet(setup, progress, steps).run(chunks.choose(setup, progress, steps, chunk), on_segment)
     if done < steps:
-        kernel = fused.on_host(setup, progress, steps)
-        length = chunks.per_host_call(setup, progress, steps) if kernel and not chunk else usual
-        runner = Runner(setup, progress, length, steps, kernel)
+        setup, kernel = back_ends.on_host(setup, progress, steps)
+        if kernel and not chunk:
+            chunk = chunks.per_host_call(setup, progress, steps)
+        runner = Runner(setup, progress, chunks.choose(setup, progress, steps, chunk), steps, kernel)
         segments = runner.segments(done, steps)
         # One segment ahead, so that the device works while the host records.
         waiting = next(segments)

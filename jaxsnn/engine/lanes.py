@@ -17,6 +17,7 @@ from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.engine import state as states
 from jaxsnn.engine.advance import Traces, advance
 from jaxsnn.engine.feeds import Feed, Inputs, Signal, make_feed, widen
+from jaxsnn.engine.kernel_programs import scan_neurons
 from jaxsnn.engine.network import Network
 from jaxsnn.engine.program import Program, build
 from jaxsnn.engine.state import State
@@ -94,7 +95,7 @@ def advance_lanes(
         arithmetic = program.arithmetic
         state, traces = advance(program, lane.state, signals, length, [*watch.traces, *watch.means], ends)
         spikes.append({name: _masked(traces[name]["spikes"], watch, progress.step) for name in lane.counts})
-        counts = {name: count + _count(spikes[-1][name]) for name, count in lane.counts.items()}
+        counts = {name: _counted(program, count, spikes[-1][name]) for name, count in lane.counts.items()}
         sums = {
             path: arithmetic.accumulate(total, _masked(_trace(traces, path, arithmetic), watch, progress.step))
             for path, total in lane.sums.items()
@@ -173,6 +174,15 @@ def _first_difference(a: Array, b: Array) -> Array:
     """The first step at which two chunks of spikes differ, or their length. Over time first, since that vectorises."""
     steps = np.arange(len(a) + 1, dtype=np.uint8 if len(a) < 256 else np.int32)
     return jnp.where(a != b, steps[:-1].reshape(-1, *[1] * (a.ndim - 1)), steps[-1]).min(0).min(-1).astype(jnp.int32)
+
+
+def _counted(program: Program, counts: Array, spikes: Array) -> Array:
+    by_kernel = scan_neurons(program, _count_step, (), counts, spikes, len(spikes))
+    return by_kernel[0] if by_kernel else counts + _count(spikes)
+
+
+def _count_step(shared: Any, counts: Array, spikes: Array) -> tuple[Array, Any]:
+    return counts + spikes, ()
 
 
 @jax.custom_jvp

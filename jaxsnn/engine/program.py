@@ -1,7 +1,7 @@
 """A program: a network made ready for one arithmetic and one kind of input."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -44,7 +44,8 @@ class Program(Node):
     populations: dict[str, Encoded]
     links: dict[str, Link]
     arithmetic: Arithmetic = static()
-    for_kernel: bool = static(default=False)  # whether it is traced for `jaxsnn.kernels`, and not for XLA
+    back_end: Literal["xla", "kernels", "one kernel"] = static(default="xla")  # see `kernel_programs`
+    cores: int = static(default=1)  # for its kernels
 
     @property
     def groups(self) -> tuple[schedule.Group, ...]:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsnn.engine import chunks, fused
+from jaxsnn.engine import back_ends, chunks
 from jaxsnn.engine.lanes import Progress, Recorded, Setup, run_chunk
 from jaxsnn.kernels import CHECKPOINTS
 
@@ -24,7 +24,7 @@ def run(setup: Setup, progress: Progress, steps: int, chunk: int | None) -> Resu
         length = chunks.choose(setup, progress, steps, chunk, for_gradients=has_surrogate)
         return _in_chunks(functools.partial(run_chunk, setup), progress, steps, length)
 
-    if (kernel := fused.in_trace(setup, progress)) is None:
+    if (kernel := back_ends.in_trace(setup, progress)) is None:
         return by_xla(setup, progress)
 
     def by_kernel(setup: Setup, progress: Progress) -> Result:

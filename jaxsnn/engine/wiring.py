@@ -51,6 +51,16 @@ class Edges(Node):
         offsets = xp.searchsorted(pre, xp.arange(sources + 1, dtype=np.int32)).astype(np.int32)
         return Edges(pre, post, offsets, targets, fan_in, events)
 
+    @staticmethod
+    def with_room(pre: np.ndarray, post: np.ndarray, sources: int, targets: int, fan_in: int) -> "Edges":
+        """Edges for the event route, in arrays of one of few lengths, since each length compiles anew.
+
+        The spare edges come after the last source's, where no spike reaches them.
+        """
+        spare = (0, power_of_two(len(pre), 4 * sources) - len(pre))
+        pre, post = np.pad(pre, spare, constant_values=sources), np.pad(post, spare)
+        return Edges.of(pre.astype(np.int32), post.astype(np.int32), sources, targets, fan_in, events=True)
+
     def product(self, signal: Array, weights: Array) -> Array:
         if weights.size == 0:
             return jnp.zeros((*signal.shape[:-1], self.targets), weights.dtype)
@@ -60,6 +70,11 @@ class Edges(Node):
     def load(self, weights: np.ndarray) -> float:
         sets = np.abs(np.atleast_2d(weights), dtype=np.float64)
         return float(max(np.bincount(self.post, magnitudes, 1).max() for magnitudes in sets))
+
+
+def power_of_two(count: int, least: int) -> int:
+    """The smallest that is at least both."""
+    return 1 << (max(count, least) - 1).bit_length()
 
 
 def _matmul(signal: Array, weights: Array) -> Array:

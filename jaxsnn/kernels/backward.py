@@ -1,6 +1,5 @@
 """The kernel that backpropagates. It replays each stretch between checkpoints onto a tape, and walks that back."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,23 +16,33 @@ from jaxsnn.kernels.step import Arguments, Step, rows_of, shapes_of
 
 
 def backward(
-    step: Step, arrays: Arguments, wanted: Arguments, checkpoints: Array, cotangents: Any, steps: int, interval: int
+    step: Step,
+    arrays: Arguments,
+    wanted: Arguments,
+    checkpoints: Array,
+    cotangents: Any,
+    steps: int,
+    interval: int,
+    cores: int,
 ) -> Arguments:
     """The gradients of the carry and of the `wanted` arrays, from the cotangents of the last carry and of y."""
-    plan = _Plan(step, wanted, samples := checkpoints.shape[1])
+    plan = _Plan(step, wanted, samples := checkpoints.shape[1], steps, cores)
     shared = dict(zip((array.rows.flat[0] for array in step.inputs.shared), arrays.shared, strict=True))
     panels = [dense.panels(shared[row]) for row in plan.transposed]
     of_shared, of_carry, of_x = plan.gradients
-    shapes = Arguments(shapes_of(of_shared), shapes_of(of_carry, samples), shapes_of(of_x, steps, samples))
-    tape = jax.ShapeDtypeStruct((interval + 1, max(plan.sizes), plan.taped.size), np.uint8)
+    shapes = Arguments(
+        shapes_of(of_shared, plan.workers), shapes_of(of_carry, samples), shapes_of(of_x, steps, samples)
+    )
+    tape = jax.ShapeDtypeStruct((plan.workers, interval + 1, max(plan.sizes), plan.taped.size), np.uint8)
     arguments = arrays, panels, checkpoints, cotangents, np.array([steps, interval], np.int32)
-    return calls.call(lambda *call: _Writer(plan, *call).emit(), arguments, (shapes, tape))[0]
+    found, _ = calls.call(lambda *call: _Writer(plan, *call).emit(), arguments, (shapes, tape), plan.workers)
+    return found._replace(shared=jax.tree.map(lambda parts: parts.sum(0), found.shared))
 
 
 class _Plan:
     """What is computed and taped, and how the samples are split into tiles."""
 
-    def __init__(self, step: Step, wanted: Arguments, samples: int) -> None:
+    def __init__(self, step: Step, wanted: Arguments, samples: int, steps: int, cores: int) -> None:
         assert step.derivative is not None
         self.step, self.cotangents, self.samples = step, step.derivative, samples
         self.gradients = jax.tree.map(lambda keep, array: array if keep else None, wanted, step.derivative.gradients)
@@ -42,26 +51,38 @@ class _Plan:
         self.transposed = [*{row.args[1]: None for row in ancestors(rows) if row.op == "transposed"}]
         self.checkpoint = Frame(rows_of(step.inputs.carry))
         self.taped = Frame([*self.checkpoint.offsets, *self.products])
-        self.tiles = -(-samples // (dense.MOST_SAMPLES if self.transposed else 1))
+        # Each worker sums the gradients of the shared arrays by itself, so it needs enough samples to repay that.
+        self.workers = calls.workers_for(
+            cores, samples // dense.MOST_SAMPLES, dense.MOST_SAMPLES * steps * self.taped.size
+        )
+        self.tiles = -(-samples // (dense.MOST_SAMPLES * self.workers)) * self.workers if self.transposed else samples
         self.sizes = {samples // self.tiles, -(-samples // self.tiles)}
 
 
 class _Writer:
     def __init__(self, plan: _Plan, memory: Memory, arguments: Any, results: Any) -> None:
         self.plan, self.memory, self.code = plan, memory, memory.code
-        self.pointers, self.panels, self.checkpoints, (self.last, self.ys), self.lengths = arguments
-        self.results, self.tape = results
+        self.pointers, self.panels, self.checkpoints, (self.last, self.ys), lengths = arguments
+        self.results, tapes = results
+        self.steps, self.interval = read_lengths(self.code, lengths, 2)
+        frames = self.code.mul(memory.worker, self.code.add(self.interval, INDEX(1)))
+        self.tape = self.code.at(tapes, frames, max(plan.sizes) * plan.taped.size)
+        self.totals = jax.tree.map(
+            lambda array, pointer: self.code.at(pointer, memory.worker, array.bytes),
+            plan.gradients.shared,
+            self.results.shared,
+        )
         frame = Frame(rows_of(plan.cotangents.carry))
         self.cotangents = frame.places(self.code, memory.take(frame.size, max(plan.sizes)))
 
     def emit(self) -> None:
         code, plan, carry = self.code, self.plan, self.plan.cotangents.carry
-        for array, pointer in zip(plan.gradients.shared, self.results.shared, strict=True):
-            if array is not None:
-                code.clear(pointer, math.prod(array.shape) * array.dtype.itemsize)
-        steps, interval = read_lengths(code, self.lengths)
-        with code.range(plan.tiles * plan.samples, plan.samples) as share:
-            first, stop = (code.sdiv(x, INDEX(plan.tiles)) for x in (share, code.add(share, INDEX(plan.samples))))
+        steps, interval = self.steps, self.interval
+        jax.tree.map(lambda array, pointer: code.clear(pointer, array.bytes), plan.gradients.shared, self.totals)
+        with self.memory.share(plan.tiles) as number:
+            first, stop = (
+                code.sdiv(code.flat(number, plan.samples, INDEX(x)), INDEX(plan.tiles)) for x in (0, plan.samples)
+            )
             tile = Tile(code.sub(stop, first), plan.sizes)
             emit_step(self.memory, reading(code, carry, self.last, first), filling(self.cotangents), tile)
             with code.countdown(code.add(code.sdiv(code.sub(steps, INDEX(1)), interval), INDEX(1))) as stretch:
@@ -87,7 +108,7 @@ class _Writer:
     def _step_back(self, turn: Any, position: Any, tile: Tile) -> None:
         code, plan = self.code, self.plan
         now, later = self._frames(turn, INDEX(0))
-        additions = list(_adding(code, plan.gradients.shared, self.results.shared))
+        additions = list(_adding(code, plan.gradients.shared, self.totals))
         known = {new: later[row] for row, new in plan.carried.items() if new.args} | now | self.cotangents
         known |= given(code, plan.step, self.pointers, position) | reading(code, plan.cotangents.y, self.ys, position)
         known |= dict(zip(plan.transposed, map(Place, self.panels), strict=True))

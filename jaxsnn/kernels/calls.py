@@ -1,68 +1,52 @@
-"""Compiling a kernel for this processor, and calling it through XLA's foreign function interface."""
+"""Compiling a kernel for this processor, and calling it from a JAX program."""
 
 import ctypes
 import hashlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import binding
 
-from jaxsnn.kernels.code import INDEX, POINTER, Code, processor_features
+from jaxsnn.kernels.code import processor_features
+from jaxsnn.kernels.handler import write_handler
 from jaxsnn.kernels.layout import Memory
 
-# Byte offsets in the structures of xla/ffi/api/c_api.h, whose layout is stable within a major version.
-_API_VERSION = (0, 3)
-_FRAME_EXTENSION, _FRAME_ARGUMENTS, _FRAME_RESULTS, _BUFFER_DATA = 8, 72, 112, 24
-_EXTENSION_TYPE, _EXTENSION_METADATA, _METADATA_VERSION = 8, 24, 24
-_METADATA_REQUEST = 1
-_INT = ir.IntType(32)
+_LEAST_BYTES = 2**20  # that a worker passes over, to repay waking its thread
 _engines: dict[str, Any] = {}  # they own the code, which XLA may call until the process ends
 _compiling = threading.Lock()
 
 
-def call(emit: Callable[[Memory, Any, Any], None], arguments: Any, results: Any) -> Any:
-    """Run the code that `emit` writes for the addresses of two pytrees: the arguments, and results of these shapes."""
+def workers_for(cores: int, items: int, bytes_each: int) -> int:
+    return max(1, min(cores, items, items * bytes_each // _LEAST_BYTES))
+
+
+def call(
+    emit: Callable[[Memory, Any, Any], None], arguments: Any, results: Any, workers: int, reused: Mapping[int, int] = {}
+) -> Any:
+    """Each worker runs the code that `emit` writes for the addresses of two pytrees: arguments and results.
+
+    `reused` maps the positions of arguments, as leaves, to those of the results that take over their memory.
+    """
     (arrays, given), (shapes, wanted) = jax.tree.flatten(arguments), jax.tree.flatten(results)
-    handler = ir.Function(ir.Module(), ir.FunctionType(POINTER, [POINTER]), "handler")
-    code, (frame,) = Code(handler.append_basic_block()), handler.args
-    _answer_metadata_request(code, frame)
-    reads = _addresses(code, _field(code, frame, _FRAME_ARGUMENTS), len(arrays))
-    *writes, work = _addresses(code, _field(code, frame, _FRAME_RESULTS), len(shapes) + 1)
-    memory = Memory(code, work)
-    emit(memory, jax.tree.unflatten(given, reads), jax.tree.unflatten(wanted, writes))
-    code.ret(POINTER(None))
-    source = str(handler.module)
-    name = f"jaxsnn_{hashlib.sha256(source.encode()).hexdigest()}"
+    handler = write_handler(
+        lambda memory, reads, writes: emit(
+            memory, jax.tree.unflatten(given, reads), jax.tree.unflatten(wanted, writes)
+        ),
+        len(arrays),
+        len(shapes),
+    )
+    name = f"jaxsnn_{hashlib.sha256(handler.source.encode()).hexdigest()}"
     with _compiling:
         if name not in _engines:
-            _engines[name] = _compile(source)
+            _engines[name] = _compile(handler.source)
             address = _engines[name].get_function_address("handler")
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(address)))
-    shapes.append(jax.ShapeDtypeStruct((memory.size,), np.uint8))
-    return jax.tree.unflatten(wanted, jax.ffi.ffi_call(name, shapes, vmap_method="sequential")(*arrays)[:-1])
-
-
-def _field(code: Code, structure: Any, offset: int, kind: Any = POINTER) -> Any:
-    return code.load(code.at(structure, offset), typ=kind)
-
-
-def _addresses(code: Code, buffers: Any, count: int) -> list[Any]:
-    return [_field(code, _field(code, buffers, 8 * number), _BUFFER_DATA) for number in range(count)]
-
-
-def _answer_metadata_request(code: Code, frame: Any) -> None:
-    """XLA's first call asks which version of the interface the handler speaks."""
-    extension = _field(code, frame, _FRAME_EXTENSION)
-    with (
-        code.if_then(code.icmp_unsigned("!=", code.ptrtoint(extension, INDEX), INDEX(0))),
-        code.if_then(code.icmp_signed("==", _field(code, extension, _EXTENSION_TYPE, _INT), _INT(_METADATA_REQUEST))),
-    ):
-        version = code.at(_field(code, extension, _EXTENSION_METADATA), _METADATA_VERSION)
-        code.store(ir.ArrayType(_INT, 2)(_API_VERSION), version)
-        code.ret(POINTER(None))
+    shapes.append(jax.ShapeDtypeStruct((handler.shared_bytes + workers * handler.worker_bytes,), np.uint8))
+    kernel = jax.ffi.ffi_call(name, shapes, vmap_method="sequential", input_output_aliases=dict(reused))
+    return jax.tree.unflatten(wanted, kernel(*arrays, np.int32(workers))[:-1])
 
 
 def _compile(source: str) -> Any:

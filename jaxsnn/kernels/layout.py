@@ -1,11 +1,12 @@
 """Where rows are in memory: in the arrays of the call, or in the kernel's own."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsnn.kernels.code import Code, Place
+from jaxsnn.kernels.code import INDEX, Code, Place
 from jaxsnn.kernels.rows import Row, width_of
 from jaxsnn.kernels.step import Arguments, Step, rows_of
 
@@ -22,13 +23,19 @@ class Output(NamedTuple):
 
 
 class Memory:
-    """Hands out a kernel's working memory."""
+    """Hands out the working memory of one of a kernel's workers, and its share of the work."""
 
-    def __init__(self, code: Code, pointer: Any) -> None:
-        self.code, self.pointer, self.size = code, pointer, 0
+    def __init__(self, code: Code, pointer: Any, worker: Any, workers: Any) -> None:
+        self.code, self.pointer, self.size, self.worker, self.workers = code, pointer, 0, worker, workers
+
+    def share(self, items: int) -> AbstractContextManager[Any]:
+        """A loop over this worker's items."""
+        ends = (self.code.mul(self.code.add(self.worker, INDEX(end)), INDEX(items)) for end in (0, 1))
+        start, stop = (self.code.sdiv(end, self.workers) for end in ends)
+        return self.code.range(stop, start=start)
 
     def take(self, size: int, samples: int = 1) -> Place:
-        place = Place(self.code.at(self.pointer, self.size), _spaced(size))
+        place = Place(self.code.at(self.pointer, self.size), spaced(size))
         self.size += samples * place.stride
         return place
 
@@ -40,7 +47,7 @@ class Frame:
         self.offsets, self.size = {}, 0
         for row in rows:
             self.offsets[row] = self.size
-            self.size += _spaced(row.width * row.dtype.itemsize)
+            self.size += spaced(row.width * row.dtype.itemsize)
 
     def places(self, code: Code, frames: Place, number: Any = 0) -> dict[Row, Place]:
         """The rows of one among the frames that each sample has."""
@@ -68,10 +75,9 @@ def given(code: Code, step: Step, pointers: Arguments, position: Any) -> dict[Ro
     return reading(code, step.inputs.shared, pointers.shared) | reading(code, step.inputs.x, pointers.x, position)
 
 
-def read_lengths(code: Code, pointer: Any) -> tuple[Any, Any]:
-    """The steps, and those between checkpoints. They are an int32 argument, so one kernel serves runs of any length."""
-    steps, interval = (code.read_index(pointer, position, np.dtype(np.int32)) for position in range(2))
-    return steps, interval
+def read_lengths(code: Code, pointer: Any, count: int) -> list[Any]:
+    """Numbers of steps. They are an int32 argument, so one kernel serves runs of any length."""
+    return [code.read_index(pointer, position, np.dtype(np.int32)) for position in range(count)]
 
 
 def filling(places: Mapping[Row, Place]) -> list[Output]:
@@ -83,6 +89,6 @@ def updating(places: Mapping[Row, Place], arrays: Any) -> list[Output]:
     return [Output(new, places[old], old.width, old) for old, new in zip(places, rows_of(arrays), strict=True)]
 
 
-def _spaced(size: int) -> int:
+def spaced(size: int) -> int:
     """An odd number of cache lines, so that rows that are read together don't compete for the same sets."""
     return (-(-size // _CACHE_LINE) | 1) * _CACHE_LINE

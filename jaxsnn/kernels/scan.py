@@ -30,36 +30,37 @@ class Scan:
 
         self.step = Step(on_leaves, jax.eval_shape(Arguments, *leaves), differentiable)
 
-    def __call__(self, shared: Any, carry: Any, xs: Any, steps: int, interval: int) -> tuple[Any, Any]:
+    def __call__(self, shared: Any, carry: Any, xs: Any, steps: int, interval: int, cores: int) -> tuple[Any, Any]:
         """The arrays of the carry are [samples, ...], and those of xs and ys [steps, samples, ...].
 
         Backpropagation keeps the carry at every `interval` steps, under the name `CHECKPOINTS`.
         """
-        last, ys = _run(self.step, steps, interval, Arguments(*map(jax.tree.leaves, (shared, carry, xs))))
+        last, ys = _run(self.step, steps, interval, cores, Arguments(*map(jax.tree.leaves, (shared, carry, xs))))
         return jax.tree.unflatten(jax.tree.structure(carry), last), jax.tree.unflatten(self.step.y_structure, ys)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
-def _run(step: Step, steps: int, interval: int, arrays: Arguments) -> Any:
-    return forward(step, arrays, steps, None)[:2]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2, 3))
+def _run(step: Step, steps: int, interval: int, cores: int, arrays: Arguments) -> Any:
+    # With one checkpoint it is the kernel that a derivative needs, so only one is compiled.
+    return forward(step, arrays, steps, steps if step.derivative else None, cores)[:2]
 
 
-def _run_and_keep(step: Step, steps: int, interval: int, arrays: Arguments) -> Any:
+def _run_and_keep(step: Step, steps: int, interval: int, cores: int, arrays: Arguments) -> Any:
     # Only a pytree's structure reaches the backward rule untraced, so that says which gradients are wanted.
     marks = [[() if leaf.perturbed else None for leaf in leaves] for leaves in (arrays.shared, arrays.x)]
     arrays = custom_vjp_primal_tree_values(arrays)
-    carry, ys, checkpoints = forward(step, arrays, steps, interval)
+    carry, ys, checkpoints = forward(step, arrays, steps, interval, cores)
     return (carry, ys), (arrays._replace(carry=[]), marks, checkpoint_name(checkpoints, CHECKPOINTS))
 
 
-def _run_back(step: Step, steps: int, interval: int, kept: Any, cotangents: Any) -> tuple[Arguments]:
+def _run_back(step: Step, steps: int, interval: int, cores: int, kept: Any, cotangents: Any) -> tuple[Arguments]:
     arrays, (shared, x), checkpoints = kept
     carry = floats_of(step.carry)
     wanted = Arguments(*([mark is not None for mark in marks] for marks in (shared, carry, x)))
     cotangents = jax.tree.map(
         lambda x: jnp.zeros(x.shape, x.dtype) if isinstance(x, SymbolicZero) else x, floats_of(cotangents)
     )
-    return (backward(step, arrays, wanted, checkpoints, cotangents, steps, interval),)
+    return (backward(step, arrays, wanted, checkpoints, cotangents, steps, interval, cores),)
 
 
 _run.defvjp(_run_and_keep, _run_back, symbolic_zeros=True)

@@ -1,0 +1,81 @@
+"""Choosing what runs a network on a CPU: one kernel, XLA with kernels for parts of the work, or XLA alone."""
+
+import functools
+
+import jax
+import numpy as np
+
+from jaxsnn.arithmetic.fixed import Fixed
+from jaxsnn.engine.chunks import values_per_step
+from jaxsnn.engine.fused import Fused, fuse
+from jaxsnn.engine.kernel_programs import with_kernels
+from jaxsnn.engine.lanes import Progress, Setup
+from jaxsnn.engine.program import Link, Program
+from jaxsnn.engine.wiring import Edges, Matrix
+from jaxsnn.pytree import evolve
+
+_LONGEST_DELAY = 8  # one kernel moves a source's whole past at every step
+_CACHED_WEIGHTS = 2**15  # within a core's cache, adding a row per spike never loses much to a matrix product
+_LONG_RUN = 2**22  # neuron-steps; a shorter run gains more from XLA's compilation cache, which holds no kernels
+_WEIGHTS_PER_EDGE = 16  # of a matrix that is thin enough to be run as its edges
+
+
+def on_host(setup: Setup, progress: Progress, steps: int) -> tuple[Setup, Fused | None]:
+    """The setup to run outside transformations, and its one kernel if it has that."""
+    if jax.default_backend() != "cpu":
+        return setup, None
+    if long := steps * values_per_step(setup, progress) >= _LONG_RUN:
+        setup = evolve(setup, programs=tuple(map(_without_zeros, setup.programs)))
+    links = _links(setup)
+    pays = _all_ask_for_events(links) or (long and all(link.wiring.events or _is_small(link) for link in links))
+    if pays and _fit_one_kernel(links) and (kernel := fuse(setup, progress, differentiable=False)):
+        return setup, kernel
+    if long:
+        setup = evolve(setup, programs=tuple(with_kernels(program, setup.cores) for program in setup.programs))
+    return setup, None
+
+
+def in_trace(setup: Setup, progress: Progress) -> Fused | None:
+    """The kernel for a traced run, if it has one. It may be differentiated later, which a kernel does in float32."""
+    (program,), links = setup.programs, _links(setup)
+    floats = program.arithmetic.storage == "float32"
+    able = jax.default_backend() == "cpu" and (floats or isinstance(program.arithmetic, Fixed))
+    return fuse(setup, progress, floats) if able and _all_ask_for_events(links) and _fit_one_kernel(links) else None
+
+
+def _links(setup: Setup) -> list[Link]:
+    return [link for program in setup.programs for link in program.links.values()]
+
+
+def _fit_one_kernel(links: list[Link]) -> bool:
+    return not any(link.swept or len(link.delays) > 1 or link.delays[0] > _LONGEST_DELAY for link in links)
+
+
+def _all_ask_for_events(links: list[Link]) -> bool:
+    return bool(links) and all(isinstance(link.wiring, Matrix) and link.wiring.events for link in links)
+
+
+def _is_small(link: Link) -> bool:
+    return isinstance(link.wiring, Matrix) and max(map(np.size, jax.tree.leaves(link.weights))) <= _CACHED_WEIGHTS
+
+
+def _without_zeros(program: Program) -> Program:
+    """Large matrices that carry a population's spikes and are mostly zeros become edges."""
+
+    def thinned(link: Link) -> Link:
+        is_product = isinstance(link.wiring, Matrix) and not link.wiring.events
+        if not is_product or link.source not in program.spiking or link.swept or _is_small(link):
+            return link
+        matrices = [np.asarray(x) for x in jax.tree.leaves(link.weights) if np.size(x) > 1]
+        present = functools.reduce(np.logical_or, (x != 0 for x in matrices))
+        if np.count_nonzero(present) * _WEIGHTS_PER_EDGE > present.size:
+            return link
+        (sources, targets), places = present.shape, np.flatnonzero(present)
+        wiring = Edges.with_room(places // targets, places % targets, sources, targets, link.wiring.fan_in)
+        places = np.resize(places, len(wiring.post))
+        weights = jax.tree.map(
+            lambda x: x.ravel()[places] if np.size(x) > 1 else x.reshape(np.shape(x)[1:]), link.weights
+        )
+        return evolve(link, wiring=wiring, weights=weights)
+
+    return evolve(program, links={name: thinned(link) for name, link in program.links.items()})
