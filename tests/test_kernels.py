@@ -156,15 +156,15 @@ def test_a_program_that_is_exported_for_cuda_holds_no_kernel():
 @pytest.fixture
 def kernels(monkeypatch):
     """Makes every host run count as long, and lists each one's back end."""
-    found, choose = [], back_ends.on_host
+    found, choose = [], back_ends.without_derivative
 
-    def on_host(*arguments):
+    def without_derivative(*arguments):
         setup, kernel = choose(*arguments)
         found.append("one kernel" if kernel else setup.programs[0].back_end)
         return setup, kernel
 
-    monkeypatch.setattr(back_ends, "_LONG_RUN", 1)
-    monkeypatch.setattr(back_ends, "on_host", on_host)
+    monkeypatch.setattr(back_ends, "LONG_RUN", 1)
+    monkeypatch.setattr(back_ends, "without_derivative", without_derivative)
     return found
 
 
@@ -216,7 +216,7 @@ def test_a_comparison_of_conductance_neurons_equals_that_of_xla(kernels, monkeyp
 
     by_kernel = report()
     assert set(kernels) == {"one kernel"} and max(by_kernel[0]) > 0
-    monkeypatch.setattr(back_ends, "_LONG_RUN", np.inf)
+    monkeypatch.setattr(back_ends, "LONG_RUN", np.inf)
     assert_close(by_kernel, report())
 
 
@@ -230,7 +230,7 @@ def test_a_sweep_over_a_batch_equals_that_of_xla(back_end, kernels, monkeypatch)
 
     by_kernel = table()
     assert set(kernels) == {back_end} and by_kernel["first_divergence"].nunique() > 2
-    monkeypatch.setattr(back_ends, "_LONG_RUN", np.inf)
+    monkeypatch.setattr(back_ends, "LONG_RUN", np.inf)
     pd.testing.assert_frame_equal(by_kernel, table(), rtol=1e-9)
 
 
@@ -245,7 +245,7 @@ def test_a_matrix_of_mostly_zeros_runs_as_its_edges_with_the_same_results(kernel
 
     by_edges = table()
     assert set(kernels) == {"one kernel"} and by_edges["spike_count"].max() > 100
-    monkeypatch.setattr(back_ends, "_LONG_RUN", np.inf)
+    monkeypatch.setattr(back_ends, "LONG_RUN", np.inf)
     pd.testing.assert_frame_equal(by_edges, table(), rtol=1e-9)
 
 
@@ -258,7 +258,7 @@ def test_kernels_for_parts_honour_lengths_and_leave_a_state_that_is_passed_in_as
 
     by_kernels = run()
     assert set(kernels) == {"kernels"} and by_kernels.overflows.max() > 0
-    monkeypatch.setattr(back_ends, "_LONG_RUN", np.inf)
+    monkeypatch.setattr(back_ends, "LONG_RUN", np.inf)
     jax.tree.map(np.testing.assert_array_equal, by_kernels, run())
 
 

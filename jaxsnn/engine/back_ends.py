@@ -12,31 +12,31 @@ from jaxsnn.engine.kernel_programs import with_kernels
 from jaxsnn.engine.lanes import Progress, Setup
 from jaxsnn.engine.program import Link, Program
 from jaxsnn.engine.wiring import Edges, Matrix
-from jaxsnn.pytree import evolve
+from jaxsnn.pytree import evolve, is_traced
 
 _LONGEST_DELAY = 8  # one kernel moves a source's whole past at every step
 _CACHED_WEIGHTS = 2**15  # within a core's cache, adding a row per spike never loses much to a matrix product
-_LONG_RUN = 2**22  # neuron-steps; a shorter run gains more from XLA's compilation cache, which holds no kernels
+LONG_RUN = 2**22  # neuron-steps; a shorter run gains more from XLA's compilation cache, which holds no kernels
 _WEIGHTS_PER_EDGE = 16  # of a matrix that is thin enough to be run as its edges
 
 
-def on_host(setup: Setup, progress: Progress, steps: int) -> tuple[Setup, Fused | None]:
-    """The setup to run outside transformations, and its one kernel if it has that."""
+def without_derivative(setup: Setup, progress: Progress, steps: int) -> tuple[Setup, Fused | None]:
+    """The setup to run, and its one kernel if it has that."""
     if jax.default_backend() != "cpu":
         return setup, None
-    if long := steps * values_per_step(setup, progress) >= _LONG_RUN:
+    if long := steps * values_per_step(setup, progress) >= LONG_RUN:
         setup = evolve(setup, programs=tuple(map(_without_zeros, setup.programs)))
     links = _links(setup)
     pays = _all_ask_for_events(links) or (long and all(link.wiring.events or _is_small(link) for link in links))
     if pays and _fit_one_kernel(links) and (kernel := fuse(setup, progress, differentiable=False)):
         return setup, kernel
-    if long:
+    if long and setup.copies == 1:  # under vmap, these kernels would be called for one copy at a time
         setup = evolve(setup, programs=tuple(with_kernels(program, setup.cores) for program in setup.programs))
     return setup, None
 
 
-def in_trace(setup: Setup, progress: Progress) -> Fused | None:
-    """The kernel for a traced run, if it has one. It may be differentiated later, which a kernel does in float32."""
+def for_derivatives(setup: Setup, progress: Progress) -> Fused | None:
+    """The kernel for a traced run that may be differentiated, which a kernel does in float32."""
     (program,), links = setup.programs, _links(setup)
     floats = program.arithmetic.storage == "float32"
     able = jax.default_backend() == "cpu" and (floats or isinstance(program.arithmetic, Fixed))
@@ -64,7 +64,7 @@ def _without_zeros(program: Program) -> Program:
 
     def thinned(link: Link) -> Link:
         is_product = isinstance(link.wiring, Matrix) and not link.wiring.events
-        if not is_product or link.source not in program.spiking or link.swept or _is_small(link):
+        if not is_product or link.source not in program.spiking or link.swept or _is_small(link) or is_traced(link):
             return link
         matrices = [np.asarray(x) for x in jax.tree.leaves(link.weights) if np.size(x) > 1]
         present = functools.reduce(np.logical_or, (x != 0 for x in matrices))

@@ -22,6 +22,7 @@ _LONGEST_SUM = 2048  # steps: a kernel adds them one by one, and a float32 total
 _REPAYS_COMPILING = 2**30  # neuron-steps
 _TILE_VALUES = 10_000
 _KEPT_VALUES = 2**22  # backpropagation keeps a run this small whole, and recomputes nothing
+_KEPT_STEPS = 256  # and no longer one, since a user's vmap may multiply it
 
 
 def tile_limit(net: Network, samples: int = 1, own_weights: int = 0, *, for_gradients: bool = False) -> int:
@@ -41,7 +42,7 @@ def tile_limit(net: Network, samples: int = 1, own_weights: int = 0, *, for_grad
 def values_per_step(setup: Setup, progress: Progress) -> int:
     """The neurons and channels of one lane, over the batch."""
     sizes = [p.size for p in setup.programs[0].populations.values()] + [f.channels for f in setup.feeds[0].values()]
-    return sum(sizes) * progress.divergence.size
+    return sum(sizes) * progress.divergence.size * setup.copies
 
 
 def check(chunk: Any) -> int | None:
@@ -75,15 +76,15 @@ def _streamed_bytes(setup: Setup, progress: Progress) -> int:
     for path in setup.watch.traces:
         each = 1 if field_of(path) == "spikes" and program.arithmetic.spike_dtype == bool else 8
         total += program.populations[owner_of(path)].size * each
-    return total * progress.divergence.size
+    return total * progress.divergence.size * setup.copies
 
 
 def choose(setup: Setup, progress: Progress, steps: int, chunk: int | None, *, for_gradients: bool = False) -> int:
     """The user's chunk length, or one that suits the cache and the delays, and divides `steps` if it can."""
     if chunk is not None:
         return min(steps, chunk)
-    if for_gradients and steps * values_per_step(setup, progress) <= _KEPT_VALUES:
-        return min(steps, MAX_CHUNK)
+    if for_gradients and steps <= _KEPT_STEPS and steps * values_per_step(setup, progress) <= _KEPT_VALUES:
+        return steps
     periods = [group.period for group in setup.programs[0].groups if group.period]
     ideal = (_CACHED_VALUES if jax.default_backend() == "cpu" else _STORED_VALUES) // values_per_step(setup, progress)
     shortest = between_checkpoints(steps) if for_gradients else 4

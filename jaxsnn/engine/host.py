@@ -21,7 +21,7 @@ def drive(
     chunk = chunks.check(chunk)
     progress, done = ActiveSet(setup, progress, steps).run(chunks.choose(setup, progress, steps, chunk), on_segment)
     if done < steps:
-        setup, kernel = back_ends.on_host(setup, progress, steps)
+        setup, kernel = back_ends.without_derivative(setup, progress, steps)
         if kernel and not chunk:
             chunk = chunks.per_host_call(setup, progress, steps)
         runner = Runner(setup, progress, chunks.choose(setup, progress, steps, chunk), steps, kernel)

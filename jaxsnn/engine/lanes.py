@@ -59,6 +59,7 @@ class Setup(Node):
     feeds: tuple[dict[str, Feed], ...]
     watch: Watch
     cores: int = static()  # that the run has to itself
+    copies: int = static(default=1)  # of the run, under a user's vmap, where that is known
 
 
 def prepare(

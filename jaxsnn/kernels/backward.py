@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxsnn.kernels import calls, dense
 from jaxsnn.kernels.code import INDEX, Code, Place
-from jaxsnn.kernels.layout import Frame, Memory, Output, filling, given, read_lengths, reading, updating, writing
+from jaxsnn.kernels.layout import Frame, Memory, Output, filling, given, packed, reading, unpacked, updating, writing
 from jaxsnn.kernels.rows import Row, ancestors
 from jaxsnn.kernels.stages import Tile, emit_step
 from jaxsnn.kernels.step import Arguments, Step, rows_of, shapes_of
@@ -34,7 +34,7 @@ def backward(
         shapes_of(of_shared, plan.workers), shapes_of(of_carry, samples), shapes_of(of_x, steps, samples)
     )
     tape = jax.ShapeDtypeStruct((plan.workers, interval + 1, max(plan.sizes), plan.taped.size), np.uint8)
-    arguments = arrays, panels, checkpoints, cotangents, np.array([steps, interval], np.int32)
+    arguments = arrays, panels, checkpoints, cotangents, packed(steps, interval)
     found, _ = calls.call(lambda *call: _Writer(plan, *call).emit(), arguments, (shapes, tape), plan.workers)
     return found._replace(shared=jax.tree.map(lambda parts: parts.sum(0), found.shared))
 
@@ -64,7 +64,7 @@ class _Writer:
         self.plan, self.memory, self.code = plan, memory, memory.code
         self.pointers, self.panels, self.checkpoints, (self.last, self.ys), lengths = arguments
         self.results, tapes = results
-        self.steps, self.interval = read_lengths(self.code, lengths, 2)
+        self.steps, self.interval = unpacked(self.code, lengths, 2)
         frames = self.code.mul(memory.worker, self.code.add(self.interval, INDEX(1)))
         self.tape = self.code.at(tapes, frames, max(plan.sizes) * plan.taped.size)
         self.totals = jax.tree.map(

@@ -39,7 +39,7 @@ def vector_type(dtype: np.dtype, lanes: int) -> Any:
     return ir.VectorType(BIT if dtype == bool else ir.IntType(8 * dtype.itemsize), lanes)
 
 
-def _index(value: Index) -> Any:
+def as_index(value: Index) -> Any:
     return INDEX(value) if isinstance(value, int) else value
 
 
@@ -67,8 +67,8 @@ class Code(ir.IRBuilder):
 
     @contextmanager
     def range(self, stop: Index, stride: int = 1, start: Index = 0) -> Iterator[Any]:
-        counter = self.variable(_index(start))
-        with self.repeat(lambda: self.icmp_signed("<", self.load(counter), _index(stop))):
+        counter = self.variable(as_index(start))
+        with self.repeat(lambda: self.icmp_signed("<", self.load(counter), as_index(stop))):
             current = self.load(counter)
             yield current
             self.store(self.add(current, INDEX(stride)), counter)
@@ -76,7 +76,7 @@ class Code(ir.IRBuilder):
     @contextmanager
     def countdown(self, stop: Index) -> Iterator[Any]:
         with self.range(stop) as done:
-            yield self.sub(self.sub(_index(stop), INDEX(1)), done)
+            yield self.sub(self.sub(as_index(stop), INDEX(1)), done)
 
     def blocks(self, width: int, lanes: int, vectors: int = 1) -> Iterator[list[tuple[Any, int]]]:
         """Cover `width` entries with the starts and lengths of vectors: those of a loop's turn, then those left.
@@ -95,7 +95,7 @@ class Code(ir.IRBuilder):
             yield rest
 
     def least(self, a: Index, b: Index) -> Any:
-        return self.select(self.icmp_signed("<", _index(a), _index(b)), _index(a), _index(b))
+        return self.select(self.icmp_signed("<", as_index(a), as_index(b)), as_index(a), as_index(b))
 
     def flat(self, row: Any, width: int, column: Any) -> Any:
         """The position of an entry in a table that is stored row by row."""
@@ -103,7 +103,7 @@ class Code(ir.IRBuilder):
 
     def at(self, pointer: Any, count: Index, size: int = 1) -> Any:
         """The address `count` × `size` bytes on."""
-        return self.gep(pointer, [self.mul(_index(count), INDEX(size))], source_etype=BYTE)
+        return self.gep(pointer, [self.mul(as_index(count), INDEX(size))], source_etype=BYTE)
 
     def read(self, pointer: Any, start: Index, dtype: np.dtype, lanes: int) -> Any:
         stored = ir.VectorType(BYTE, lanes) if dtype == bool else vector_type(dtype, lanes)

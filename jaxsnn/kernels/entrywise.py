@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsnn.kernels import calls
 from jaxsnn.kernels.code import INDEX, Code
-from jaxsnn.kernels.layout import Frame, Memory, filling, read_lengths, reading, updating, writing
+from jaxsnn.kernels.layout import Frame, Memory, filling, packed, reading, unpacked, updating, writing
 from jaxsnn.kernels.rows import ELEMENTWISE, Unsupported, ancestors, width_of
 from jaxsnn.kernels.scan import Scan
 from jaxsnn.kernels.stages import emit_step
@@ -32,7 +32,7 @@ def scan(function: Callable[..., Any], shared: Any, carry: Any, xs: Any, steps: 
 
     def emit(memory: Memory, arguments: Any, results: Any) -> None:
         code, (pointers, lengths) = memory.code, arguments
-        (count,) = read_lengths(code, lengths, 1)
+        (count,) = unpacked(code, lengths, 1)
         with memory.share(math.prod(batch) * tiles) as item:
             *sample, tile = _unravel(code, item, [*batch, tiles])
             index = [*sample, column := code.mul(tile, INDEX(_TILE))]
@@ -46,7 +46,7 @@ def scan(function: Callable[..., Any], shared: Any, carry: Any, xs: Any, steps: 
     workers = calls.workers_for(cores, math.prod(batch) * tiles, steps * sum(array.bytes for array in step.carry))
     # What belongs to one tile alone is updated in place.
     reused = {len(arrays.shared) + number: number for number, x in enumerate(arrays.carry) if x.shape == shape}
-    last, ys = calls.call(emit, (arrays, np.array([steps], np.int32)), shapes, workers, reused)
+    last, ys = calls.call(emit, (arrays, packed(steps)), shapes, workers, reused)
     return jax.tree.unflatten(jax.tree.structure(carry), last), jax.tree.unflatten(step.y_structure, ys)
 
 

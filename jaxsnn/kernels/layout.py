@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsnn.kernels.code import INDEX, Code, Place
+from jaxsnn.kernels.code import INDEX, Code, Index, Place, as_index
 from jaxsnn.kernels.rows import Row, width_of
 from jaxsnn.kernels.step import Arguments, Step, rows_of
 
@@ -28,9 +28,9 @@ class Memory:
     def __init__(self, code: Code, pointer: Any, worker: Any, workers: Any) -> None:
         self.code, self.pointer, self.size, self.worker, self.workers = code, pointer, 0, worker, workers
 
-    def share(self, items: int) -> AbstractContextManager[Any]:
+    def share(self, items: Index) -> AbstractContextManager[Any]:
         """A loop over this worker's items."""
-        ends = (self.code.mul(self.code.add(self.worker, INDEX(end)), INDEX(items)) for end in (0, 1))
+        ends = (self.code.mul(self.code.add(self.worker, INDEX(end)), as_index(items)) for end in (0, 1))
         start, stop = (self.code.sdiv(end, self.workers) for end in ends)
         return self.code.range(stop, start=start)
 
@@ -75,9 +75,13 @@ def given(code: Code, step: Step, pointers: Arguments, position: Any) -> dict[Ro
     return reading(code, step.inputs.shared, pointers.shared) | reading(code, step.inputs.x, pointers.x, position)
 
 
-def read_lengths(code: Code, pointer: Any, count: int) -> list[Any]:
-    """Numbers of steps. They are an int32 argument, so one kernel serves runs of any length."""
-    return [code.read_index(pointer, position, np.dtype(np.int32)) for position in range(count)]
+def packed(*numbers: int) -> np.ndarray:
+    """Lengths as an argument, so that one kernel serves runs of any length. JAX may have no 64-bit arrays."""
+    return np.array(numbers, np.int64).view(np.int32)
+
+
+def unpacked(code: Code, pointer: Any, count: int) -> list[Any]:
+    return [code.load(code.at(pointer, position, 8), typ=INDEX, align=4) for position in range(count)]
 
 
 def filling(places: Mapping[Row, Place]) -> list[Output]:
