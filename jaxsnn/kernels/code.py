@@ -1,6 +1,7 @@
 """Writing LLVM IR: loops, addresses, and vectors in memory."""
 
 import functools
+import mmap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -136,6 +137,15 @@ class Code(ir.IRBuilder):
 
     def clear(self, pointer: Any, size: int) -> None:
         self._external("llvm.memset.p0.i64", ir.VoidType(), pointer, BYTE(0), INDEX(size), BIT(0))
+
+    def prefer_huge_pages(self, pointer: Any, size: Any) -> None:
+        """Fresh memory costs a fault for each page. Like NumPy, ask Linux for huge ones if there are megabytes."""
+        if hasattr(mmap, "MADV_HUGEPAGE"):
+            with self.if_then(self.icmp_signed(">", size, INDEX(4 * 2**20))):
+                skipped = self.and_(self.neg(self.ptrtoint(pointer, INDEX)), INDEX(mmap.PAGESIZE - 1))
+                whole = self.and_(self.sub(size, skipped), INDEX(-mmap.PAGESIZE))
+                advice = ir.IntType(32)(mmap.MADV_HUGEPAGE)
+                self._external("madvise", advice.type, self.at(pointer, skipped), whole, advice)
 
     def prefetch(self, pointer: Any) -> None:
         read, keep, data = map(ir.IntType(32), (0, 3, 1))

@@ -45,6 +45,9 @@ def _emit(step: Step, frame: Frame, samples: int, memory: Memory, arguments: Any
     firsts, structure = jax.tree.flatten((arguments[0], results))
     steps, interval, copies, *strides = unpacked(code, arguments[1], 3 + len(firsts))
     carry = frame.places(code, room)
+    if (kept := results[-1]) is not None:
+        stretches = code.sdiv(steps, interval)
+        code.prefer_huge_pages(kept, code.mul(code.mul(stretches, copies), INDEX(samples * frame.size)))
     with memory.share(code.mul(copies, INDEX(samples))) as item:
         copy, sample = code.sdiv(item, INDEX(samples)), code.srem(item, INDEX(samples))
         own = [code.at(first, code.mul(copy, stride)) for first, stride in zip(firsts, strides, strict=True)]
