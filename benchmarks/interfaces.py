@@ -1,4 +1,7 @@
-"""Each feature through each interface that users call, on networks that nothing was tuned to."""
+"""Each feature through each interface that users call, on networks that nothing was tuned to.
+
+python benchmarks/interfaces.py [library] [files] [commands] [experiments]
+"""
 
 import os
 import subprocess
@@ -36,54 +39,111 @@ def library(size: str, interface: str, arithmetic: str) -> Callable[[], Any]:
 
     net, spikes = workload(size)
     encoded = net if arithmetic == "float32" else snn.quantize(net, arithmetic)
+    trained_in = arithmetic if arithmetic == "float32" else snn.Aware(snn.Fixed(arithmetic))
 
-    def means(net: Any, spikes: Any) -> Any:
-        return snn.simulate(net, spikes, mean="out.v").means["out.v"]
+    def means(net: Any, spikes: Any, arithmetic: Any = None) -> Any:
+        return snn.simulate(net, spikes, arithmetic, mean="out.v").means["out.v"]
+
+    def step_by_step() -> Any:
+        state = snn.init(encoded, batch=len(spikes))
+        for each in spikes.swapaxes(0, 1):
+            state, outputs = step(state, each)
+        return outputs
 
     jitted, mapped = jax.jit(means), jax.jit(jax.vmap(means, (None, 0)))
-    gradient = jax.jit(jax.grad(lambda params, spikes: means(net.with_params(params), spikes).sum()))
+    step = jax.jit(lambda state, spikes: snn.step(encoded, state, spikes))
+    gradient = jax.jit(jax.grad(lambda params, spikes: means(net.with_params(params), spikes, trained_in).sum()))
     call = {
         "simulate": lambda: means(encoded, spikes),
         "jit": lambda: jitted(encoded, spikes),
         "jit(vmap)": lambda: mapped(encoded, spikes),
+        "jit(step)": step_by_step,
         "jit(grad)": lambda: gradient(net.params(), spikes),
         "compare": lambda: snn.compare(net, spikes, arithmetic).same_decision,
+        "evaluate": lambda: snn.evaluate(net, spikes, np.zeros(len(spikes), int), arithmetic).accuracy_fixed,
         "certify": lambda: snn.certify(net, spikes, arithmetic).certified,
+        "find_bits": lambda: snn.find_bits(net, spikes, "decisions").format,
     }[interface]
     return lambda: jax.device_get(call())
 
 
-def time_command(name: str, *words: Any) -> None:
-    """Twice: the second start finds the compilation cache filled."""
-    seconds = []
-    for _ in range(2):
-        start = time.perf_counter()
-        subprocess.run([sys.executable, *map(str, words)], check=True, capture_output=True)
-        seconds.append(time.perf_counter() - start)
-    print(f"{name:<40}{seconds[0]:>10.2f}{seconds[1]:>11.2f}", flush=True)
+def file_job(name: str, scratch: Path) -> Callable[[], Any]:
+    net, spikes = workload("large")
+    layers = snn.models.spoken_digits_network("plain", 0)
+    job = {
+        "save and load": lambda: (snn.save(net, scratch / "net.snn"), snn.load(scratch / "net.snn")),
+        "to_nir and from_nir": lambda: (
+            snn.to_nir(layers, 1e-3, scratch / "a.nir"),
+            snn.from_nir(scratch / "a.nir", 1e-3),
+        ),
+        "export": lambda: snn.export(net, spikes[0], tempfile.mkdtemp(dir=scratch), FORMAT),
+        "load_flywire, partial": lambda: snn.data.load_flywire(partial=True),
+        "load_mnist": snn.data.load_mnist,
+        "load_shd, stand-in, binned": lambda: snn.data.load_shd(stand_in=True).binned(),
+    }[name]
+    return lambda: type(job()).__name__
 
 
-def main() -> None:
-    cases = [(name, arithmetic) for arithmetic in ("float32", FORMAT) for name in ("simulate", "jit", "jit(vmap)")]
-    cases += [("jit(grad)", "float32"), ("compare", FORMAT), ("certify", FORMAT)]
+def time_library(scratch: Path) -> None:
+    own = ("simulate", "jit", "jit(vmap)", "jit(step)", "jit(grad)")
+    cases = [(name, arithmetic) for arithmetic in ("float32", FORMAT) for name in own]
+    cases += [(name, FORMAT) for name in ("compare", "evaluate", "certify", "find_bits")]
     for size, shape in SIZES.items():
         title = "{} channels → {} recurrent neurons → 7, {} samples × {} steps".format(*shape)
         report(title, {", ".join(case): measure(library, size, *case) for case in cases})
 
-    print(f"\nWhole commands, start-up included\n{'':<40}{'first, s':>10}{'second, s':>11}")
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(scratch, "cache"))
-        time_command("jaxsnn --help", "-m", "jaxsnn", "--help")
-        for size in SIZES:
-            net, spikes = workload(size)
-            files = [Path(scratch, "net.snn"), "--input", Path(scratch, "spikes.npy"), "--format", FORMAT]
-            snn.save(net, files[0])
-            np.save(files[2], spikes)
-            for command in "run", "compare", "certify":
-                time_command(f"jaxsnn {command}, {size}", "-m", "jaxsnn", command, *files)
-        for script in "rate_sweep", "connectome_scale", "fly_brain":
-            path = Path(__file__).parent.parent / f"experiments/{script}.py"
-            time_command(f"{script}.py --quick", path, "--quick", "--out", Path(scratch, script))
+
+def time_files(scratch: Path) -> None:
+    names = ["save and load", "to_nir and from_nir", "export"]
+    if "JAXSNN_DATA" in os.environ:
+        names += ["load_flywire, partial", "load_mnist", "load_shd, stand-in, binned"]
+    report("Files", {name: measure(file_job, name, scratch, repeats=1) for name in names})
+
+
+def time_commands(scratch: Path) -> None:
+    commands: dict[str, list[Any]] = {"jaxsnn --help": ["--help"]}
+    for size in SIZES:
+        net, spikes = workload(size)
+        files = [scratch / f"{size}.snn", "--input", scratch / f"{size}.npy"]
+        snn.save(net, files[0])
+        np.save(files[2], spikes)
+        commands |= {
+            f"jaxsnn {name}, {size}": [name, *files, "--format", FORMAT] for name in ("run", "compare", "certify")
+        }
+        commands[f"jaxsnn sweep, 8 decays, {size}"] = [
+            "sweep",
+            *files,
+            "--grid",
+            "hidden.decay=0.5:0.9:8",
+            "--out",
+            "out",
+        ]
+    time_twice("Commands", {name: ["-m", "jaxsnn", *words] for name, words in commands.items()}, scratch)
+
+
+def time_experiments(scratch: Path) -> None:
+    scripts = sorted((Path(__file__).resolve().parent.parent / "experiments").glob("*.py"))
+    time_twice("Experiments with --quick", {path.name: [path, "--quick", "--out", "out"] for path in scripts}, scratch)
+
+
+def time_twice(title: str, commands: dict[str, list[Any]], scratch: Path) -> None:
+    """The second start finds the compilation cache filled. Each has an empty folder, so that nothing resumes."""
+    print(f"\n{title}, start-up included\n{'':<40}{'first, s':>10}{'second, s':>11}")
+    env = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(scratch / "cache")}
+    for name, words in commands.items():
+        seconds = []
+        for _ in range(2):
+            folder, start = tempfile.mkdtemp(dir=scratch), time.perf_counter()
+            subprocess.run([sys.executable, *map(str, words)], check=True, capture_output=True, cwd=folder, env=env)
+            seconds.append(time.perf_counter() - start)
+        print(f"{name:<40}{seconds[0]:>10.2f}{seconds[1]:>11.2f}", flush=True)
+
+
+def main() -> None:
+    parts = {"library": time_library, "files": time_files, "commands": time_commands, "experiments": time_experiments}
+    for name in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](Path(scratch))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,8 @@ BENCHMARKS = {
     "certificate": "benchmarks/certificate.py",
     "ping": "benchmarks/ping_training.py",
     "digits": "benchmarks/digits_training.py",
-    "interfaces": "benchmarks/interfaces.py",
+    "library": "benchmarks/interfaces.py library files",
+    "commands": "benchmarks/interfaces.py commands experiments",
 }
 TEST_FILES = sorted(f"tests/{path.name}" for path in (ROOT / "tests").glob("test_*.py"))
 GPU_PIECES = {

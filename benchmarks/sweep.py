@@ -6,7 +6,7 @@ python benchmarks/sweep.py [corpus] [sizes] [memory]
 import importlib.util
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from harness import measure, report
@@ -14,29 +14,53 @@ from harness import measure, report
 ARCHITECTURES = ("feedforward", "recurrent", "excitatory_inhibitory")
 
 
-def ours(
-    architecture: str, neurons: int, points: int, steps: int, arithmetic: str, sparse: bool = False
-) -> Callable[[], Any]:
-    import jaxsnn as snn
+class Work(NamedTuple):
+    architecture: str
+    neurons: int
+    points: int  # on each of the grid's two axes
+    steps: int
+    full: bool = False  # whether every pair is connected, and not about ten to each neuron
 
-    specimen = snn.models.corpus_network(architecture, 0, neurons=neurons)
-    net = specimen.net
-    if sparse:
-        edges = {name: np.nonzero(p.weights) for name, p in net.projections.items()}
-        projections = {
-            name: snn.Sparse(p.source, p.target, *edges[name], p.weights[edges[name]], p.delay)
+    def specimen(self) -> Any:
+        import jaxsnn as snn
+
+        specimen = snn.models.corpus_network(self.architecture, 0, neurons=self.neurons)
+        if not self.full:
+            return specimen
+        random, net = np.random.default_rng(0), specimen.net
+        weights = {
+            f"{name}.weights": random.normal(p.weights.mean(), p.weights.std(), p.weights.shape)
             for name, p in net.projections.items()
         }
-        net = snn.Network(net.populations, projections)
-    grid = specimen.grid(points)
-    return lambda: snn.sweep(net, None, grid, arithmetic, steps=steps, progress=False)["spike_count"].to_numpy()
+        return specimen._replace(net=net.with_params(weights))
 
 
-def as_one_matrix(architecture: str, neurons: int, points: int) -> tuple[np.ndarray, ...]:
-    """The weights and biases of the whole network, and each configuration's decay and threshold."""
+def ours(work: Work, arithmetic: str) -> Callable[[], Any]:
     import jaxsnn as snn
 
-    specimen = snn.models.corpus_network(architecture, 0, neurons=neurons)
+    specimen = work.specimen()
+    net, grid = specimen.net, specimen.grid(work.points)
+    return lambda: snn.sweep(net, None, grid, arithmetic, steps=work.steps, progress=False)["spike_count"].to_numpy()
+
+
+def under_vmap(work: Work, arithmetic: str) -> Callable[[], Any]:
+    """A user's own jit(vmap) of `simulate`. For Q16.16 it makes both runs, and keeps their counts."""
+    import jax
+
+    import jaxsnn as snn
+
+    jax.config.update("jax_enable_x64", True)
+    specimen = work.specimen()
+    runs = []
+    for each in dict.fromkeys(["float64", arithmetic]):
+        nets, axes = snn.stack_grid(specimen.net, specimen.grid(work.points), each)
+        runs.append((jax.jit(jax.vmap(lambda net: snn.simulate(net, steps=work.steps).counts, (axes,))), nets))
+    return lambda: [sum(x.sum(1) for x in jax.device_get(run(nets)).values()) for run, nets in runs][-1]
+
+
+def as_one_matrix(work: Work) -> tuple[np.ndarray, ...]:
+    """The weights and biases of the whole network, and each configuration's decay and threshold."""
+    specimen = work.specimen()
     populations = specimen.net.populations
     blocks = {(p.source, p.target): p.weights for p in specimen.net.projections.values()}
     weights = np.block(
@@ -46,7 +70,7 @@ def as_one_matrix(architecture: str, neurons: int, points: int) -> tuple[np.ndar
         ]
     )
     bias = np.concatenate([np.broadcast_to(p.bias, p.size) for p in populations.values()])
-    return weights, bias, *(x.ravel() for x in np.meshgrid(*specimen.grid(points).values(), indexing="ij"))
+    return weights, bias, *(x.ravel() for x in np.meshgrid(*specimen.grid(work.points).values(), indexing="ij"))
 
 
 def plain(matrices: tuple[np.ndarray, ...], steps: int, fixed: bool) -> Callable[[], Any]:
@@ -134,20 +158,20 @@ def snntorch(matrices: tuple[np.ndarray, ...], steps: int) -> Callable[[], Any]:
     return run
 
 
-def race(architecture: str, neurons: int, points: int, steps: int, peers: bool) -> None:
-    matrices = as_one_matrix(architecture, neurons, points)
+def race(work: Work, peers: bool) -> None:
+    matrices, steps = as_one_matrix(work), work.steps
+    title = f"{work.architecture}, {work.points**2:,} configurations × {work.neurons:,} neurons × {steps:,} steps"
+    title += ", fully connected" * work.full
     for arithmetic in "float64", "Q16.16":
-        timings = {"snn.sweep": measure(ours, architecture, neurons, points, steps, arithmetic)}
-        if neurons > 60:
-            timings["snn.sweep, Sparse"] = measure(ours, architecture, neurons, points, steps, arithmetic, True)
+        timings = {"snn.sweep": measure(ours, work, arithmetic)}
+        timings["jit(vmap(snn.simulate))"] = measure(under_vmap, work, arithmetic)
         timings["jit(vmap(scan))"] = measure(plain, matrices, steps, arithmetic != "float64")
         for peer in (brainpy, snntorch) if peers and arithmetic == "float64" else ():
             if importlib.util.find_spec(peer.__name__):
                 timings[peer.__name__] = measure(peer, matrices, steps, repeats=1)
             else:
                 print(f"{peer.__name__} is not installed")
-        work = "float64 alone" if arithmetic == "float64" else "float64 and Q16.16 with all measures"
-        report(f"{architecture}, {points**2:,} configurations × {neurons:,} neurons × {steps:,} steps, {work}", timings)
+        report(f"{title}, {'float64 alone' if arithmetic == 'float64' else 'float64 and Q16.16'}", timings)
         expected = timings["snn.sweep"].result
         print("Equal spike counts:", *(f"{np.mean(timing.result == expected):.1%}" for timing in timings.values()))
 
@@ -156,15 +180,15 @@ def main() -> None:
     parts = sys.argv[1:] or ["corpus", "sizes", "memory"]
     if "corpus" in parts:
         for architecture in ARCHITECTURES:
-            race(architecture, 60, 35, 5000, peers=architecture == "recurrent")
+            race(Work(architecture, 60, 35, 5000), peers=architecture == "recurrent")
     if "sizes" in parts:
-        for neurons, points, steps in (20, 35, 5000), (500, 16, 1000), (2000, 16, 100):
-            race("recurrent", neurons, points, steps, peers=False)
+        for size in (20, 35, 5000), (500, 16, 1000), (2000, 16, 100), (500, 16, 1000, True):
+            race(Work("recurrent", *size), peers=False)
     if "memory" in parts:
         sizes = (35, 5000), (35, 50_000), (111, 5000)
         timings = {
             f"{points**2:,} configurations, {steps:,} steps": measure(
-                ours, "feedforward", 60, points, steps, "Q16.16", repeats=0
+                ours, Work("feedforward", 60, points, steps), "Q16.16", repeats=0
             )
             for points, steps in sizes
         }

@@ -34,7 +34,7 @@ def plot_training(audit: Audit, model: str) -> Figure:
     if history.empty:
         raise ValueError(f"the history has no model {model!r}, only {', '.join(audit.summary)}")
     panels = _CURVES | {_norm_title(column): {column: ""} for column in history if WEIGHT_NORM in column}
-    panels = {title: lines for title, lines in panels.items() if any(column in history for column in lines)}
+    panels = {title: lines for title, lines in panels.items() if history.filter(lines).any(axis=None)}
     figure, axes = _grid(len(panels))
     runs = audit.runs[audit.runs["model"] == model].set_index("seed")
     end = history["epoch"].max()
