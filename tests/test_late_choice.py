@@ -1,6 +1,7 @@
 """Within a user's transformations, a long run takes kernels unless it is differentiated or exported."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import oracle
 import pytest
@@ -76,7 +77,7 @@ def test_derivatives_in_both_modes_are_those_of_a_run_that_never_has_the_choice(
         )
 
     found = derivatives()
-    monkeypatch.setattr("jaxsnn.engine.traced._FEWEST_STEPS", np.inf)
+    monkeypatch.setattr("jaxsnn.engine.traced._SHORTEST_RUN", np.inf)
     jax.clear_caches()
     assert np.all(found)
     np.testing.assert_allclose(found, derivatives(), rtol=1e-5)
@@ -99,3 +100,35 @@ def test_the_gradients_of_a_grid_keep_few_of_its_steps():
 
     compiled = jax.jit(jax.vmap(jax.grad(total))).lower(np.linspace(0.5, 0.9, 100)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 100 * 5000 * 60 * 4 / 2
+
+
+def test_a_population_that_no_moving_parameter_reaches_has_no_tangent():
+    net = network(1)
+
+    def loss(weights):
+        counts = snn.simulate(net.with_params({"read.weights": weights}), SPIKES & False).counts
+        return counts["b"].sum() + jnp.linalg.norm(counts["a"])  # whose slope at silence is not a number
+
+    np.testing.assert_array_equal(jax.jacfwd(loss)(np.float32(net.params()["read.weights"])), 0)
+
+
+def test_a_population_that_all_copies_share_is_run_and_recorded_once():
+    net = network(1)
+
+    def one(threshold):
+        run = snn.simulate(net.with_params({"b.threshold": threshold}), SPIKES, record="a.v")
+        return run.counts["b"], run.traces
+
+    lowered = jax.jit(jax.vmap(one, out_axes=(0, None))).lower(np.linspace(0.5, 2, 1000))
+    assert lowered.compile().memory_analysis().temp_size_in_bytes < 1000 * 3 * STEPS * 5 * 4 / 2
+
+
+def test_a_neuron_that_needs_its_whole_population_is_left_to_xla():
+    class EveryOther(snn.LIF):
+        def step(self, ops, c, state, inputs):
+            results = super().step(ops, c, state, inputs)
+            return results | {"spikes": results["spikes"] & (np.arange(self.size) % 2 == 1)}
+
+    net = snn.Network({"n": EveryOther(3000, bias=1.0)}, {"loop": snn.Sparse("n", "n", [0, 1], [1, 0], 0.1, 10)})
+    with jax.numpy_dtype_promotion("strict"):
+        np.testing.assert_array_equal(snn.simulate(net, steps=STEPS).counts["n"], np.arange(3000) % 2 * STEPS)

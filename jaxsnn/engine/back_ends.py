@@ -1,6 +1,7 @@
 """Choosing what runs a network on a CPU: one kernel, XLA with kernels for parts of the work, or XLA alone."""
 
 import functools
+from collections.abc import Collection
 
 import jax
 import numpy as np
@@ -17,17 +18,25 @@ from jaxsnn.pytree import evolve, is_traced
 _LONGEST_DELAY = 8  # one kernel moves a source's whole past at every step
 _CACHED_WEIGHTS = 2**15  # within a core's cache, adding a row per spike never loses much to a matrix product
 LONG_RUN = 2**22  # neuron-steps; a shorter run gains more from XLA's compilation cache, which holds no kernels
+_FEW_WEIGHTS = 2**11  # that cost little even if every source is active
+_CHANNELS_PER_TARGET = 4  # beyond which an input costs more than the neurons that it drives
 _WEIGHTS_PER_EDGE = 16  # of a matrix that is thin enough to be run as its edges
 
 
-def without_derivative(setup: Setup, progress: Progress, steps: int) -> tuple[Setup, Fused | None]:
-    """The setup to run, and its one kernel if it has that."""
+def without_derivative(
+    setup: Setup, progress: Progress, steps: int, shared: Collection[str]
+) -> tuple[Setup, Fused | None]:
+    """The setup to run, and its one kernel if it has that.
+
+    `shared` names the populations and inputs that are the same in all of a sweep's configurations or a vmap's copies.
+    """
     if jax.default_backend() != "cpu":
         return setup, None
     if long := steps * values_per_step(setup, progress) >= LONG_RUN:
         setup = evolve(setup, programs=tuple(map(_without_zeros, setup.programs)))
     links = _links(setup)
-    pays = _all_ask_for_events(links) or (long and all(link.wiring.events or _is_small(link) for link in links))
+    light = all((link.wiring.events or _is_small(link)) and not _gains_from_xla(link, setup, shared) for link in links)
+    pays = _all_ask_for_events(links) or (long and light and setup.programs[0].populations.keys().isdisjoint(shared))
     if pays and _fit_one_kernel(links) and (kernel := fuse(setup, progress, differentiable=False)):
         return setup, kernel
     if long and setup.copies == 1:  # under vmap, these kernels would be called for one copy at a time
@@ -57,6 +66,16 @@ def _all_ask_for_events(links: list[Link]) -> bool:
 
 def _is_small(link: Link) -> bool:
     return isinstance(link.wiring, Matrix) and max(map(np.size, jax.tree.leaves(link.weights))) <= _CACHED_WEIGHTS
+
+
+def _gains_from_xla(link: Link, setup: Setup, shared: Collection[str]) -> bool:
+    """Whether an input's product would weigh on a kernel, which repeats it for each copy and skips only zeros."""
+    if link.wiring.events or (feed := setup.feeds[0].get(link.source)) is None:
+        return False
+    targets = setup.programs[0].populations[link.target].size
+    return feed.channels * targets > _FEW_WEIGHTS and (
+        feed.kind is None or (link.source in shared and feed.channels > _CHANNELS_PER_TARGET * targets)
+    )
 
 
 def _without_zeros(program: Program) -> Program:

@@ -21,7 +21,8 @@ def drive(
     chunk = chunks.check(chunk)
     progress, done = ActiveSet(setup, progress, steps).run(chunks.choose(setup, progress, steps, chunk), on_segment)
     if done < steps:
-        setup, kernel = back_ends.without_derivative(setup, progress, steps)
+        shared = [name for name, feed in setup.feeds[0].items() if feed.batch != progress.divergence.shape]
+        setup, kernel = back_ends.without_derivative(setup, progress, steps, shared)
         if kernel and not chunk:
             chunk = chunks.per_host_call(setup, progress, steps)
         runner = Runner(setup, progress, chunks.choose(setup, progress, steps, chunk), steps, kernel)

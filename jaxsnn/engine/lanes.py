@@ -183,7 +183,7 @@ def _counted(program: Program, counts: Array, spikes: Array) -> Array:
 
 
 def _count_step(shared: Any, counts: Array, spikes: Array) -> tuple[Array, Any]:
-    return counts + spikes, ()
+    return counts + spikes.astype(bool).astype(counts.dtype), ()
 
 
 @jax.custom_jvp

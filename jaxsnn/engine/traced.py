@@ -11,11 +11,12 @@ from jax import lax
 from jaxsnn.engine import back_ends, chunks
 from jaxsnn.engine.fused import Fused
 from jaxsnn.engine.lanes import Progress, Recorded, Setup, run_chunk
-from jaxsnn.engine.late_choice import choose_late
+from jaxsnn.engine.late_choice import Mapped, choose_late
 from jaxsnn.kernels import CHECKPOINTS
 from jaxsnn.pytree import evolve
 
-_FEWEST_STEPS = 16  # that repay copying the state into a kernel and out
+_SHORTEST_RUN = 16  # steps; a shorter one gains too little from kernels to be given the choice
+_SHORTEST_CALL = 4  # steps of a kernel that keeps no checkpoints
 
 Result = tuple[Progress, tuple[Recorded, ...]]
 
@@ -23,31 +24,41 @@ Result = tuple[Progress, tuple[Recorded, ...]]
 @functools.partial(jax.jit, static_argnames=("steps", "chunk"))
 def run(setup: Setup, progress: Progress, steps: int, chunk: int | None) -> Result:
     """Backpropagation keeps one state per chunk, and recomputes the rest."""
-
-    def by_xla(setup: Setup, progress: Progress, for_gradients: bool) -> Result:
-        length = chunks.choose(setup, progress, steps, chunk, for_gradients=for_gradients)
-        return _in_chunks(functools.partial(run_chunk, setup), progress, steps, length)
-
-    def by_kernel(setup: Setup, progress: Progress, kernel: Fused, interval: int) -> Result:
-        interval = min(steps, chunk or interval)
-        length = chunks.per_traced_call(setup, progress, steps, interval)
-        return _in_chunks(functools.partial(kernel.run, setup, interval=interval), progress, steps, length)
-
-    def without_derivative(copies: int) -> Callable[[Setup, Progress], Result] | None:
-        def advance(setup: Setup, progress: Progress) -> Result:
-            setup, kernel = back_ends.without_derivative(evolve(setup, copies=copies), progress, steps)
-            return by_kernel(setup, progress, kernel, 4) if kernel else by_xla(setup, progress, for_gradients=False)
-
-        return advance if copies * work >= back_ends.LONG_RUN else None
-
-    usual = functools.partial(by_xla, for_gradients=setup.programs[0].arithmetic.spike_dtype != bool)
+    has_surrogate = setup.programs[0].arithmetic.spike_dtype != bool
+    usual = functools.partial(_by_xla, steps=steps, chunk=chunk, for_gradients=has_surrogate)
     if kernel := back_ends.for_derivatives(setup, progress):
-        on_cpu = functools.partial(by_kernel, kernel=kernel, interval=chunks.between_checkpoints(steps) + 1)
+        interval = chunk or chunks.between_checkpoints(steps) + 1
+        on_cpu = functools.partial(_by_kernel, steps=steps, kernel=kernel, interval=interval)
         return lax.platform_dependent(setup, progress, cpu=on_cpu, default=usual)
-    if steps < _FEWEST_STEPS or jax.default_backend() != "cpu":
+    if steps < _SHORTEST_RUN or jax.default_backend() != "cpu":
         return usual(setup, progress)
     work = steps * chunks.values_per_step(setup, progress)
-    return choose_late(usual, without_derivative, setup, progress)
+
+    def if_long(mapped: Mapped) -> Callable[[Setup, Progress], Result] | None:
+        long = mapped.copies * work >= back_ends.LONG_RUN
+        return functools.partial(_forward_only, steps=steps, chunk=chunk, mapped=mapped) if long else None
+
+    return choose_late(usual, if_long, setup, progress)
+
+
+def _forward_only(setup: Setup, progress: Progress, steps: int, chunk: int | None, mapped: Mapped) -> Result:
+    sources = mapped.arguments[0].feeds[0] | mapped.results[0].lanes[0].state.variables
+    shared = {name for name, own in sources.items() if not any(jax.tree.leaves(own))}
+    setup, kernel = back_ends.without_derivative(evolve(setup, copies=mapped.copies), progress, steps, shared)
+    if kernel:
+        return _by_kernel(setup, progress, steps, kernel, chunk or _SHORTEST_CALL)
+    return _by_xla(setup, progress, steps, chunk, for_gradients=False)
+
+
+def _by_xla(setup: Setup, progress: Progress, steps: int, chunk: int | None, for_gradients: bool) -> Result:
+    length = chunks.choose(setup, progress, steps, chunk, for_gradients=for_gradients)
+    return _in_chunks(functools.partial(run_chunk, setup), progress, steps, length)
+
+
+def _by_kernel(setup: Setup, progress: Progress, steps: int, kernel: Fused, interval: int) -> Result:
+    interval = min(steps, interval)
+    length = chunks.per_traced_call(setup, progress, steps, interval)
+    return _in_chunks(functools.partial(kernel.run, setup, interval=interval), progress, steps, length)
 
 
 def _in_chunks(advance: Callable[[Progress, int], Any], progress: Progress, steps: int, chunk: int) -> Result:
