@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsnn.engine.advance import advance
+from jaxsnn.engine.back_ends import with_kernels_for_parts
 from jaxsnn.engine.chunks import values_per_step
 from jaxsnn.engine.encoding import take_neurons
 from jaxsnn.engine.lanes import Progress, Setup
@@ -64,7 +65,7 @@ class ActiveSet:
             rebuilt += _REBUILD_WORK
             whole = whole or jax.tree.map(np.array, self.progress)
             part = _each_population(lambda name, x: x.take(members[name], -1), members, whole)
-            runner = Runner(self._part(members), part, chunk, _LONGEST_SEGMENT)
+            runner = Runner(with_kernels_for_parts(self._part(members)), part, chunk, _LONGEST_SEGMENT)
             recorded = {path: owner_of(path) for path, some in self.setup.watch.traces.items() if some is None}
             columns = {path: members[name] for path, name in recorded.items() if name in members}
             while done < self.steps:

@@ -40,8 +40,12 @@ def without_derivative(
     if pays and _fit_one_kernel(links) and (kernel := fuse(setup, progress, differentiable=False)):
         return setup, kernel
     if long and setup.copies == 1:  # under vmap, these kernels would be called for one copy at a time
-        setup = evolve(setup, programs=tuple(with_kernels(program, setup.cores) for program in setup.programs))
+        setup = with_kernels_for_parts(setup)
     return setup, None
+
+
+def with_kernels_for_parts(setup: Setup) -> Setup:
+    return evolve(setup, programs=tuple(with_kernels(program, setup.cores) for program in setup.programs))
 
 
 def for_derivatives(setup: Setup, progress: Progress) -> Fused | None:
