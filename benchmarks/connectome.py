@@ -20,6 +20,7 @@ from harness import Timing, measure, report
 import jaxsnn as snn
 
 FLY_STEPS, SCALE_STEPS = 10_000, 5000
+REPEATS = 5  # two threads are much slower while they share no cache, as happens on a virtual machine
 
 
 def load(case: str) -> tuple[Any, Any, Any]:
@@ -96,14 +97,14 @@ def synthetic(edges: int, steps: int) -> Callable[[], Any]:
 
 
 def race(case: str) -> None:
-    timings = {"jaxsnn": measure(ours, case)}
+    timings = {"jaxsnn": measure(ours, case, repeats=REPEATS)}
     if importlib.util.find_spec("brian2") is None:
         print("Brian2 is not installed")
     else:
         graph, ids, _ = load(case)
         bias = snn.models.connectome_network(graph).params()["brain.bias"] if ids is None else None
         for threads in 1, 2:
-            first, _, _, (counts, loops) = measure(brian, case, threads, bias, repeats=1)
+            first, _, _, (counts, loops) = measure(brian, case, threads, bias, repeats=REPEATS)
             timings[f"Brian2 C++, {threads} thread(s)"] = Timing(first, min(loops), float("nan"), counts)
             print(f"{threads} thread(s): {np.count_nonzero(counts != timings['jaxsnn'].result)} spike counts differ")
     report(f"{case}: {timings['jaxsnn'].result.sum():,} spikes", timings)

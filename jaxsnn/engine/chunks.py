@@ -17,6 +17,7 @@ _LONGEST = 128
 _CACHED_VALUES = 2**17  # per chunk, for XLA on a CPU
 _STORED_VALUES = 2**26  # per chunk, where only memory limits them
 _TRACED_BYTES, _HOST_BYTES = 2**26, 2**24  # that one call of a kernel reads and writes
+_STREAMED_STATES = 3  # or so many times the bytes of a large state, which each call copies
 _DRAW_BYTES = 16  # that XLA takes to draw one spike or none
 _LONGEST_SUM = 2048  # steps: a kernel adds them one by one, and a float32 total would drift
 _REPAYS_COMPILING = 2**30  # neuron-steps
@@ -62,7 +63,8 @@ def per_traced_call(setup: Setup, progress: Progress, steps: int, unit: int) -> 
 
 def per_host_call(setup: Setup, progress: Progress, steps: int) -> int:
     """Enough steps to repay copying the state into a kernel and out. They divide `steps` if they can."""
-    limits = _STORED_VALUES // values_per_step(setup, progress), _HOST_BYTES // _streamed_bytes(setup, progress)
+    room = max(_HOST_BYTES, _STREAMED_STATES * sum(x.nbytes for x in jax.tree.leaves(progress)))
+    limits = _STORED_VALUES // values_per_step(setup, progress), room // _streamed_bytes(setup, progress)
     longest = max(1, min(steps, _LONGEST, *limits))
     return next((length for length in range(longest, longest // 2, -1) if steps % length == 0), longest)
 

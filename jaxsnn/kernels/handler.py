@@ -38,8 +38,9 @@ def write_handler(emit: Callable[[Memory, list[Any], list[Any]], None], argument
     code, (team,) = Code(task.append_basic_block()), task.args
     shared_bytes = spaced(_BUFFERS + 8 * (arguments + results))
     worker, workers = _count_one(code, team, _STARTED), _field(code, team, _WORKERS, INDEX)
-    start = code.add(INDEX(shared_bytes), code.mul(worker, _field(code, team, _WORKER_BYTES, INDEX)))
-    memory = Memory(code, code.at(team, start), worker, workers)
+    own_bytes = _field(code, team, _WORKER_BYTES, INDEX)
+    memory = Memory(code, code.at(code.at(team, shared_bytes), code.mul(worker, own_bytes)), worker, workers)
+    code.prefer_huge_pages(memory.pointer, own_bytes)
     buffers = [_field(code, team, _BUFFERS + 8 * number) for number in range(arguments + results)]
     emit(memory, buffers[:arguments], buffers[arguments:])
     ended = code.add(_count_one(code, team, _ENDED), INDEX(1))
