@@ -110,20 +110,17 @@ def time_commands(scratch: Path) -> None:
         commands |= {
             f"jaxsnn {name}, {size}": [name, *files, "--format", FORMAT] for name in ("run", "compare", "certify")
         }
-        commands[f"jaxsnn sweep, 8 decays, {size}"] = [
-            "sweep",
-            *files,
-            "--grid",
-            "hidden.decay=0.5:0.9:8",
-            "--out",
-            "out",
-        ]
+        commands[f"jaxsnn sweep, 8 decays, {size}"] = ["sweep", *files, "--grid=hidden.decay=0.5:0.9:8", "--out=out"]
     time_twice("Commands", {name: ["-m", "jaxsnn", *words] for name, words in commands.items()}, scratch)
 
 
 def time_experiments(scratch: Path) -> None:
+    if "JAXSNN_DATA" not in os.environ:
+        sys.exit("Set JAXSNN_DATA, so that no download is timed")
     scripts = sorted((Path(__file__).resolve().parent.parent / "experiments").glob("*.py"))
-    time_twice("Experiments with --quick", {path.name: [path, "--quick", "--out", "out"] for path in scripts}, scratch)
+    commands: dict[str, list[Any]] = {path.name: [path, "--quick", "--out", "out"] for path in scripts}
+    commands["spoken_digits.py"].append("--stand-in")
+    time_twice("Experiments with --quick", commands, scratch)
 
 
 def time_twice(title: str, commands: dict[str, list[Any]], scratch: Path) -> None:
@@ -134,8 +131,10 @@ def time_twice(title: str, commands: dict[str, list[Any]], scratch: Path) -> Non
         seconds = []
         for _ in range(2):
             folder, start = tempfile.mkdtemp(dir=scratch), time.perf_counter()
-            subprocess.run([sys.executable, *map(str, words)], check=True, capture_output=True, cwd=folder, env=env)
+            done = subprocess.run([sys.executable, *words], capture_output=True, text=True, cwd=folder, env=env)
             seconds.append(time.perf_counter() - start)
+            if done.returncode:
+                sys.exit(f"{name} failed:\n{done.stderr}")
         print(f"{name:<40}{seconds[0]:>10.2f}{seconds[1]:>11.2f}", flush=True)
 
 
