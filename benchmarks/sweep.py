@@ -43,7 +43,7 @@ def ours(work: Work, arithmetic: str) -> Callable[[], Any]:
     return lambda: snn.sweep(net, None, grid, arithmetic, steps=work.steps, progress=False)["spike_count"].to_numpy()
 
 
-def under_vmap(work: Work, arithmetic: str) -> Callable[[], Any]:
+def under_vmap(work: Work, arithmetic: str, sparse: bool = False) -> Callable[[], Any]:
     """A user's own jit(vmap) of `simulate`. For Q16.16 it makes both runs, and keeps their counts."""
     import jax
 
@@ -51,9 +51,15 @@ def under_vmap(work: Work, arithmetic: str) -> Callable[[], Any]:
 
     jax.config.update("jax_enable_x64", True)
     specimen = work.specimen()
-    runs = []
+    net, runs = specimen.net, []
+    if sparse:
+        projections = {
+            name: snn.Sparse(p.source, p.target, *p.weights.nonzero(), p.weights[p.weights != 0], p.delay)
+            for name, p in net.projections.items()
+        }
+        net = snn.Network(net.populations, projections)
     for each in dict.fromkeys(["float64", arithmetic]):
-        nets, axes = snn.stack_grid(specimen.net, specimen.grid(work.points), each)
+        nets, axes = snn.stack_grid(net, specimen.grid(work.points), each)
         runs.append((jax.jit(jax.vmap(lambda net: snn.simulate(net, steps=work.steps).counts, (axes,))), nets))
     return lambda: [sum(x.sum(1) for x in jax.device_get(run(nets)).values()) for run, nets in runs][-1]
 
@@ -165,6 +171,8 @@ def race(work: Work, peers: bool) -> None:
     for arithmetic in "float64", "Q16.16":
         timings = {"snn.sweep": measure(ours, work, arithmetic)}
         timings["jit(vmap(snn.simulate))"] = measure(under_vmap, work, arithmetic)
+        if work.neurons >= 500 and not work.full:
+            timings["the same with Sparse projections"] = measure(under_vmap, work, arithmetic, True)
         timings["jit(vmap(scan))"] = measure(plain, matrices, steps, arithmetic != "float64")
         for peer in (brainpy, snntorch) if peers and arithmetic == "float64" else ():
             if importlib.util.find_spec(peer.__name__):
