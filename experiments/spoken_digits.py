@@ -139,8 +139,8 @@ class Study:
                 trainable=["*.weights", *bounds],
                 constraints=bounds,
             )
-        for surrogate in sorted(SURROGATES.keys() - {USUAL}) if controls else ():
-            yield self.descend(Run("plain", "float", seeds[0], surrogate), self.untrained("plain", seeds[0]))
+            for surrogate in sorted(SURROGATES.keys() - {USUAL}):
+                yield self.descend(Run("plain", "float", seed, surrogate), start)
 
     def descend(
         self, run: Run, net: snn.Network, share: float = 1.0, rate: float = 1e-3, **options: Any
