@@ -163,3 +163,8 @@ def test_encoded_inputs_pass_through_jit_under_strict_promotion():
     expected, _ = oracle.run(net, values[0], fmt)
     np.testing.assert_array_equal(run.traces["h.v"][0], expected["h.v"])
     np.testing.assert_allclose(run.means["h.u"][0], fmt.decode(expected["h.u"]).mean(0), rtol=1e-5)
+
+
+@pytest.mark.parametrize("route", ["matrix", "events", "auto"])
+def test_a_vmap_over_no_samples_gives_no_rows(route):
+    assert jax.vmap(lambda x: snn.simulate(network(route), x).counts["h"])(SPIKES[:0]).shape == (0, 5)

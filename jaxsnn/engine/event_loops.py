@@ -65,10 +65,13 @@ def one_by_one(function: Callable[..., Array], *, rows_stack: bool) -> Callable[
 
     @batchable.def_vmap
     def _(size: int, batched: list[bool], signal: Array, *rest: Array) -> tuple[Array, bool]:
+        arguments = list(zip((signal, *rest), batched, strict=True))
+        if size == 0:
+            one = jax.eval_shape(function, *(jax.ShapeDtypeStruct(x.shape[own:], x.dtype) for x, own in arguments))
+            return jnp.zeros((0, *one.shape), one.dtype), True
         if rows_stack and not any(batched[1:]):
             stacked = batchable(signal.reshape(-1, signal.shape[-1]), *rest)
             return stacked.reshape(size, -1, stacked.shape[-1]), True
-        arguments = list(zip((signal, *rest), batched, strict=True))
         return lax.map(lambda i: batchable(*(x[i] if mapped else x for x, mapped in arguments)), jnp.arange(size)), True
 
     return batchable
