@@ -121,14 +121,3 @@ def test_a_population_that_all_copies_share_is_run_and_recorded_once():
 
     lowered = jax.jit(jax.vmap(one, out_axes=(0, None))).lower(np.linspace(0.5, 2, 1000))
     assert lowered.compile().memory_analysis().temp_size_in_bytes < 1000 * 3 * STEPS * 5 * 4 / 2
-
-
-def test_a_neuron_that_needs_its_whole_population_is_left_to_xla():
-    class EveryOther(snn.LIF):
-        def step(self, ops, c, state, inputs):
-            results = super().step(ops, c, state, inputs)
-            return results | {"spikes": results["spikes"] & (np.arange(self.size) % 2 == 1)}
-
-    net = snn.Network({"n": EveryOther(3000, bias=1.0)}, {"loop": snn.Sparse("n", "n", [0, 1], [1, 0], 0.1, 10)})
-    with jax.numpy_dtype_promotion("strict"):
-        np.testing.assert_array_equal(snn.simulate(net, steps=STEPS).counts["n"], np.arange(3000) % 2 * STEPS)

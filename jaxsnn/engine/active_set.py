@@ -19,6 +19,7 @@ from jaxsnn.engine.back_ends import with_kernels_for_parts
 from jaxsnn.engine.chunks import values_per_step
 from jaxsnn.engine.encoding import take_neurons
 from jaxsnn.engine.lanes import Progress, Setup
+from jaxsnn.engine.locality import is_local
 from jaxsnn.engine.program import Link, Program
 from jaxsnn.engine.segments import Runner, Segment
 from jaxsnn.engine.state import State
@@ -167,6 +168,7 @@ def _may_sleep(name: str, setup: Setup) -> bool:
         # One edge's weight has the shape of a scale, and could not be told from it.
         and all(link.wiring.post.size > 1 for link in links if link.source == name)  # type: ignore[union-attr]
         and all(path == f"{name}.spikes" for path in wanted if owner_of(path) == name)
+        and is_local(program.populations[name])
     )
 
 

@@ -17,6 +17,7 @@ from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.ops import Ops, Value
 from jaxsnn.engine.encoding import Encoded, take_neurons
 from jaxsnn.engine.kernel_programs import scan_neurons
+from jaxsnn.engine.locality import is_local
 from jaxsnn.engine.program import Program
 from jaxsnn.engine.state import store_all
 from jaxsnn.neuron import Countdown
@@ -47,12 +48,13 @@ def run_cells(
     step = functools.partial(_step, arithmetic=arithmetic, traced=traced)
     if program.back_end == "one kernel":
         return scan(functools.partial(step, population), cells, drives, length)
-    if by_kernel := scan_neurons(program, step, population, cells, drives, length):
+    local = length > 1 and is_local(population)
+    if local and (by_kernel := scan_neurons(program, step, population, cells, drives, length)):
         return by_kernel
     if arithmetic.spike_dtype != bool or jax.default_backend() != "cpu":
         # Backpropagation keeps only a step's inputs: storing its intermediates costs more than redoing them.
         return scan(jax.checkpoint(functools.partial(step, population), prevent_cse=False), cells, drives, length)
-    if jax.tree.leaves(cells.variables)[0].size <= _CACHED_VALUES or not 1 < length <= _MOST_UNROLLED:
+    if not local or jax.tree.leaves(cells.variables)[0].size <= _CACHED_VALUES or length > _MOST_UNROLLED:
         return scan(lambda cells, drives: _in_one_pass(*step(population, cells, drives)), cells, drives, length)
 
     def run_share(neurons: slice) -> Any:

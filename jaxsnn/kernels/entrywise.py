@@ -55,10 +55,7 @@ def _trace(function: Callable[..., Any], arguments: Any, width: int) -> Step:
         return jax.ShapeDtypeStruct((width,) if width_of(x.shape) > 1 else x.shape[-1:], x.dtype)
 
     shared, carry, x = jax.tree.map(one_row, arguments)
-    try:
-        step = Scan(function, shared, carry, x, differentiable=False).step
-    except (TypeError, ValueError) as error:  # any other cause shows again when XLA is given the step
-        raise Unsupported("a step that needs whole rows") from error
+    step = Scan(function, shared, carry, x, differentiable=False).step
     if any(row.args and row.op not in ELEMENTWISE for row in ancestors(rows_of((step.carry, step.y)))):
         raise Unsupported("entries that depend on each other")
     return step

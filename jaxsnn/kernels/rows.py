@@ -18,10 +18,10 @@ _OF_FLOATS = {"div", "abs", "fma", "round"}
 _OF_BITS = {"and", "or", "xor", "not", "clz", "mulhi", "shift_left", "shift_right_logical", "shift_right_arithmetic"}
 _CASTS = {"copy", "convert_element_type", "bitcast_convert_type"}
 ELEMENTWISE = {*COMPARISONS, *_OF_FLOATS, *_OF_BITS, *_CASTS, "add", "sub", "mul", "neg", "max", "min", "select_n"}
-_REWRITTEN = {"add_any", "stop_gradient", "square", "integer_pow"}
+REWRITTEN = {"add_any", "stop_gradient", "square", "integer_pow"}
 _PRODUCTS = {"by_events", "by_edges", "transposed", "outer"}
 _REDUCTIONS = {"reduce_sum": ("add", "f"), "reduce_min": ("min", "iu")}  # how two combine, and the kinds along a row
-_CALLS = {"jit", "closed_call", "checkpoint", "remat2", "custom_jvp_call", "custom_vjp_call"}
+CALLS = {"jit", "closed_call", "checkpoint", "remat2", "custom_jvp_call", "custom_vjp_call"}
 _serial = itertools.count()
 
 
@@ -98,7 +98,7 @@ class Graph:
 
     def _apply(self, equation: Any, arrays: list[np.ndarray]) -> list[np.ndarray]:
         op, params = equation.primitive.name, equation.params
-        if op in _CALLS:
+        if op in CALLS:
             return self.evaluate(params.get("jaxpr") or params["call_jaxpr"], arrays)
         if op == "platform_index":
             return [self._literal(np.int32(0))]
@@ -121,7 +121,7 @@ class Graph:
             return [self._literal(np.zeros(shape, dtype))]
         if (moved := _rearranged(op, params, arrays, before, shape)) is not None:
             return moved
-        if op not in ELEMENTWISE | _REWRITTEN:
+        if op not in ELEMENTWISE | REWRITTEN:
             raise Unsupported(op)
         each = np.frompyfunc(lambda *args: self._elementwise(op, params, args, dtype), len(arrays), 1)
         return [np.broadcast_to(np.asarray(each(*arrays), object), _held(shape))]
