@@ -126,9 +126,8 @@ def time_experiments(scratch: Path) -> None:
 def time_twice(title: str, commands: dict[str, list[Any]], scratch: Path) -> None:
     """The second start finds the compilation cache filled. Each has an empty folder, so that nothing resumes."""
     print(f"\n{title}, start-up included\n{'':<40}{'first, s':>10}{'second, s':>11}")
-    env = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(scratch / "cache")}
     for name, words in commands.items():
-        seconds = []
+        seconds, env = [], os.environ | {"JAX_COMPILATION_CACHE_DIR": tempfile.mkdtemp(dir=scratch)}
         for _ in range(2):
             folder, start = tempfile.mkdtemp(dir=scratch), time.perf_counter()
             done = subprocess.run([sys.executable, *words], capture_output=True, text=True, cwd=folder, env=env)
