@@ -1,5 +1,6 @@
 """A population is cut into pieces only if each neuron's step is its own."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -41,7 +42,8 @@ def test_a_large_population_that_looks_across_itself_stays_whole(model, firing, 
         "in": snn.Dense("input", "n", np.full((1, 3000), 2.0)),
         "loop": snn.Sparse("n", "n", [0, 1], [1, 0], 0.1, delay=10),
     }
-    run = snn.simulate(snn.Network({"n": model(3000)}, projections), np.ones((samples, steps, 1), bool))
+    with jax.numpy_dtype_promotion("strict"):
+        run = snn.simulate(snn.Network({"n": model(3000)}, projections), np.ones((samples, steps, 1), bool))
     expected = np.zeros((samples, 3000))
     expected[:, firing] = steps
     np.testing.assert_array_equal(run.counts["n"], expected)

@@ -48,13 +48,14 @@ def run_cells(
     step = functools.partial(_step, arithmetic=arithmetic, traced=traced)
     if program.back_end == "one kernel":
         return scan(functools.partial(step, population), cells, drives, length)
-    local = length > 1 and is_local(population)
-    if local and (by_kernel := scan_neurons(program, step, population, cells, drives, length)):
+    in_tiles = program.back_end == "kernels" and is_local(population)
+    if in_tiles and (by_kernel := scan_neurons(program, step, population, cells, drives, length)):
         return by_kernel
     if arithmetic.spike_dtype != bool or jax.default_backend() != "cpu":
         # Backpropagation keeps only a step's inputs: storing its intermediates costs more than redoing them.
         return scan(jax.checkpoint(functools.partial(step, population), prevent_cse=False), cells, drives, length)
-    if not local or jax.tree.leaves(cells.variables)[0].size <= _CACHED_VALUES or length > _MOST_UNROLLED:
+    cached = jax.tree.leaves(cells.variables)[0].size <= _CACHED_VALUES
+    if cached or not 1 < length <= _MOST_UNROLLED or not is_local(population):
         return scan(lambda cells, drives: _in_one_pass(*step(population, cells, drives)), cells, drives, length)
 
     def run_share(neurons: slice) -> Any:

@@ -14,7 +14,6 @@ from jaxsnn.arithmetic.ops import Ops
 from jaxsnn.engine.encoding import Encoded
 from jaxsnn.kernels.rows import CALLS, ELEMENTWISE, REWRITTEN
 from jaxsnn.neuron import Countdown
-from jaxsnn.pytree import evolve
 
 _FUNCTIONS = {"exp", "expm1", "log", "log1p", "logistic", "tanh", "sqrt", "pow", "rem", "sign", "floor", "ceil"}
 _LOCAL = {*ELEMENTWISE, *REWRITTEN, *CALLS, *_FUNCTIONS, "broadcast_in_dim", "platform_index", "cond"}
@@ -27,12 +26,11 @@ def is_local(population: Encoded) -> bool:
 
 @functools.lru_cache(256)
 def _is_local(roles: Any, structure: Any) -> bool:
-    bare = Encoded({}, 0, roles, structure)
-
     def step(reals: jax.Array, steps: jax.Array) -> Any:
-        ops, model = Ops(Float(surrogate=None), {}, steps), bare.model
-        del ops.clock
-        operands = evolve(bare, operands={key: steps if role == "steps" else reals for key, role in roles}).load(ops)
+        population = Encoded({key: steps if role == "steps" else reals for key, role in roles}, 0, roles, structure)
+        ops = Ops(Float(surrogate=None), {}, steps)
+        del ops.clock  # so that a step which reads it fails
+        model, operands = population.model, population.load(ops)
         start = model.start(operands)
         kept = {key: Countdown(steps) if isinstance(x, Countdown) else ops.load(reals) for key, x in start.items()}
         inputs = dict.fromkeys(model.ports, ops.load(reals))
