@@ -10,8 +10,6 @@ import numpy as np
 import typer
 from harness import measure, report
 
-from jaxsnn import experiment
-
 TRAINED = ("in.weights", "read.weights")
 
 
@@ -120,7 +118,7 @@ def prepare_torch(quick: bool, network: Path | None, steps: int, compiled: bool)
 def main(
     network: Annotated[Path | None, typer.Option(help="A trained PING network, which spikes more.")] = None,
     torch_steps: Annotated[int, typer.Option(help="PyTorch keeps every step in memory, so it runs fewer.")] = 100,
-    quick: experiment.Quick = False,
+    quick: bool = False,
 ) -> None:
     """Time the forward pass, the backward pass and the optimiser. Encoding the images is left out on both sides."""
     samples, steps, _ = workload(quick, network)[1].inputs.shape
@@ -142,4 +140,4 @@ def main(
 
 
 if __name__ == "__main__":
-    experiment.run(main)
+    typer.run(main)

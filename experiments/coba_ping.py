@@ -7,13 +7,16 @@ import pandas as pd
 import typer
 
 import jaxsnn as snn
-from jaxsnn import experiment, hosts
+from jaxsnn._util import hosts
+from jaxsnn._util.results import write_figure, write_summary, write_table
 from jaxsnn.models.coba_ping import DT_MS
-from jaxsnn.plots.rhythm import plot_spectra, plot_trial
+from jaxsnn.plots.raster import plot_trial
 from jaxsnn.spectra import population_spectrum
 from jaxsnn.train import Dataset, Fit, checkpoints, fit_seeds, mnist_study
 from jaxsnn.train.history_table import WEIGHT_NORM
 from jaxsnn.train.loop import seed_folder
+from support import script
+from support.spectrum_plots import plot_spectra
 
 COLUMNS = "model seed epoch val_accuracy train_loss val_loss e_rate_hz i_rate_hz margin confidence skipped_updates"
 SPECTRUM_TRIALS = 128
@@ -25,8 +28,8 @@ def main(
     epochs: Annotated[int | None, typer.Option(help="Default: 50. Raise it to carry a finished run on.")] = None,
     rate_ceiling: Annotated[float | None, typer.Option(help="Penalise E rates above this, in Hz.")] = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder. Default: out/coba_ping/MODEL.")] = None,
-    data: experiment.Data = None,
-    quick: experiment.Quick = False,
+    data: script.Data = None,
+    quick: script.Quick = False,
 ) -> None:
     """Train on MNIST, and write history.csv, the trained networks, a raster and a spectrum.
 
@@ -46,7 +49,7 @@ def main(
         def write_run(run: Fit) -> None:
             rows[run.seed] = run.rows
             snn.save(run.net, seed_folder(out, run.seed) / mnist_study.NETWORK_FILE)
-            experiment.write_table(out / "history.csv", history_table(model, rows))
+            write_table(out / "history.csv", history_table(model, rows))
 
         runs = fit_seeds(
             mnist_study.study_trainer(nets[seeds[0]], rate_ceiling),
@@ -68,7 +71,7 @@ def main(
         final = history_table(model, rows).groupby("seed").tail(1).set_index("seed").loc[list(runs)]
         final = final.assign(peak_hz=peaks, best_epoch=[run.best_epoch for run in runs.values()])
         settings |= protocol._asdict() | {"seeds": list(runs), "epochs": epochs}
-        experiment.write_summary(out, settings, {"final": final.to_dict("index")})
+        write_summary(out, settings, {"final": final.to_dict("index")})
     print(final[["epoch", "val_accuracy", "e_rate_hz", "i_rate_hz", "peak_hz"]].round(2).to_string())
     print(f"The history, networks and figures are in {out}")
 
@@ -105,9 +108,9 @@ def draw_rhythm(model: str, runs: dict[int, Fit], validation: Dataset, out: Path
             figures["raster"] = plot_trial({n.upper(): traces[f"{n}.spikes"] for n in hidden}, DT_MS, title)
     figures["spectrum"] = plot_spectra(spectra, f"{model.upper()}: E activity over {inputs.shape[0]} presentations")
     for name, figure in figures.items():
-        experiment.write_figure(out / f"{name}.png", figure)
+        write_figure(out / f"{name}.png", figure)
     return [spectrum.peak() for spectrum in spectra.values()]
 
 
 if __name__ == "__main__":
-    experiment.run(main)
+    script.run(main)

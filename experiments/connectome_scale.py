@@ -8,10 +8,11 @@ import pandas as pd
 import typer
 
 import jaxsnn as snn
-from jaxsnn import experiment, parallel
-from jaxsnn.console import progress_bar
-from jaxsnn.plots.agreement import plot_scale
-from jaxsnn.studies import graphs
+from jaxsnn._util import parallel
+from jaxsnn._util.console import progress_bar
+from jaxsnn._util.results import write_figure, write_summary, write_table
+from support import graphs, script
+from support.connectome_plots import plot_scale
 
 # The study's rate correlations (doi:10.5281/zenodo.21750042). It ran its largest size for 2,700 steps only.
 PUBLISHED = {1000: 0.999739, 10_000: 0.999492, 50_000: 0.999556, 139_255: 0.999378}
@@ -25,9 +26,9 @@ def main(
     synthetic: graphs.Synthetic = False,
     arithmetic: Annotated[str, typer.Option(help="What to compare with float64.")] = "Q16.16",
     seed: Annotated[int, typer.Option(min=0, help="Picks the driven neurons and their biases.")] = 0,
-    out: experiment.Out = Path("out/connectome_scale"),
-    data: experiment.Data = None,
-    quick: experiment.Quick = False,
+    out: script.Out = Path("out/connectome_scale"),
+    data: script.Data = None,
+    quick: script.Quick = False,
 ) -> None:
     """Compare the arithmetics on the most connected 1,000, 10,000 and 50,000 neurons, and on all."""
     fmt = snn.Fixed(arithmetic)
@@ -51,12 +52,12 @@ def main(
             tick(size)
 
     table = pd.DataFrame(rows)
-    experiment.write_table(out / "scales.csv", table.assign(graph=graph.name))
+    write_table(out / "scales.csv", table.assign(graph=graph.name))
     margins = {"id": part.ids.astype(str), "margin": report.neuron_margins["brain"], "R": report.neuron_R["brain"]}
-    experiment.write_table(out / "neuron_margins.csv", pd.DataFrame(margins))
-    experiment.write_figure(out / "scale.png", plot_scale(table, PUBLISHED, f"{fmt} against float64\n{graph.name}"))
+    write_table(out / "neuron_margins.csv", pd.DataFrame(margins))
+    write_figure(out / "scale.png", plot_scale(table, PUBLISHED, f"{fmt} against float64\n{graph.name}"))
     settings = {"graph": graph.description, "arithmetic": fmt, "seed": seed, "quick": quick}
-    experiment.write_summary(out, settings, {"scales": rows, "published": PUBLISHED})
+    write_summary(out, settings, {"scales": rows, "published": PUBLISHED})
     print(table[SHOWN].to_string(index=False))
     print(f"Tables and the figure are in {out}")
 
@@ -86,4 +87,4 @@ def replay(net: snn.Network, fmt: snn.Fixed, steps: int) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    experiment.run(main)
+    script.run(main)

@@ -8,19 +8,20 @@ import numpy as np
 import pandas as pd
 import typer
 
-from jaxsnn import experiment
-from jaxsnn.console import progress_bar
-from jaxsnn.plots.audit import plot_endpoints, plot_training
+from jaxsnn._util.console import progress_bar
+from jaxsnn._util.results import write_figure, write_summary, write_table
 from jaxsnn.train import audit_convergence, read_history
+from jaxsnn.train.audit_plots import plot_endpoints, plot_training
+from support import script
 
 
 def main(
     histories: Annotated[list[Path] | None, typer.Argument(help="history.csv files.")] = None,
-    out: experiment.Out = Path("out/convergence_audit"),
+    out: script.Out = Path("out/convergence_audit"),
     window: Annotated[int, typer.Option(help="Epochs in the final window.")] = 10,
     accuracy_tolerance: Annotated[float, typer.Option(help="Stable below, in points an epoch.")] = 0.1,
     rate_tolerance: Annotated[float, typer.Option(help="Stable below, in Hz an epoch.")] = 0.05,
-    quick: experiment.Quick = False,
+    quick: script.Quick = False,
 ) -> None:
     """Audit each model and seed for convergence of accuracy and of firing rate.
 
@@ -31,13 +32,13 @@ def main(
         window = min(window, max(2, int(history.groupby(["model", "seed"]).size().min())))
     audit = audit_convergence(history, window, accuracy_tolerance, rate_tolerance)
 
-    experiment.write_table(out / "audit.csv", audit.runs)
+    write_table(out / "audit.csv", audit.runs)
     figures = [(f"training_{model}", plot_training(audit, model)) for model in audit.summary]
     figures.append(("endpoints", plot_endpoints(audit)))
     with progress_bar("Drawing", len(figures)) as advance:
         for number, (name, figure) in enumerate(figures, 1):
             stem = re.sub(r"[^\w-]+", "_", name, flags=re.ASCII)[:80]
-            experiment.write_figure(out / f"{number}_{stem}.png", figure)
+            write_figure(out / f"{number}_{stem}.png", figure)
             advance(1)
     settings = {
         "histories": histories or "synthetic",
@@ -46,7 +47,7 @@ def main(
         "rate_tolerance": rate_tolerance,
         "quick": quick,
     }
-    experiment.write_summary(out, settings, {"models": audit.summary})
+    write_summary(out, settings, {"models": audit.summary})
     print(audit.runs.loc[:, :"epoch_99"].to_string(index=False, na_rep="", float_format="{:.4f}".format))
     print(f"Slopes are over the final {window} epochs. Tables and figures are in {out}")
 
@@ -61,4 +62,4 @@ def synthetic_history() -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    experiment.run(main)
+    script.run(main)

@@ -8,10 +8,10 @@ import pandas as pd
 import typer
 
 import jaxsnn as snn
-from jaxsnn import experiment
+from jaxsnn._util.results import write_figure, write_summary, write_table
 from jaxsnn.models.fly_brain import DT_MS
-from jaxsnn.plots.raster import plot_responders
-from jaxsnn.studies import graphs
+from support import graphs, script
+from support.connectome_plots import plot_responders
 
 SUGAR = ["sub_class=sugar/water", "side=left"]
 Ids = Annotated[list[str] | None, typer.Option(help="Neuron ids.")]
@@ -37,9 +37,9 @@ def main(
         str, typer.Option(help="float32, float64 or Qm.n. The others are also compared with float64.")
     ] = "float64",
     seed: Annotated[int, typer.Option(min=0)] = 0,
-    out: experiment.Out = Path("out/fly_brain"),
-    data: experiment.Data = None,
-    quick: experiment.Quick = False,
+    out: script.Out = Path("out/fly_brain"),
+    data: script.Data = None,
+    quick: script.Quick = False,
 ) -> None:
     """Write rates.csv, spikes.csv and a raster. By default the left sugar-sensing neurons are stimulated.
 
@@ -101,15 +101,15 @@ def main(
 
     # Columns that never vary are left out.
     constant = ["trial"] * (events.shape[0] == 1) + ["stimulus_hz"] * (len(stimuli) == 1)
-    experiment.write_table(out / "spikes.csv", pd.concat(spike_tables).drop(columns=constant))
-    experiment.write_table(out / "rates.csv", pd.concat(rate_tables).drop(columns=["stimulus_hz"] * bool(stimulus)))
+    write_table(out / "spikes.csv", pd.concat(spike_tables).drop(columns=constant))
+    write_table(out / "rates.csv", pd.concat(rate_tables).drop(columns=["stimulus_hz"] * bool(stimulus)))
     # The raster shows the last condition, which is the highest rate.
     title = f"{stimulus.name if stimulus else f'{hz:g} Hz'}, {arithmetic}\n{graph.name}"
-    experiment.write_figure(out / "raster.png", plot_responders(spikes, driven, DT_MS, title))
+    write_figure(out / "raster.png", plot_responders(spikes, driven, DT_MS, title))
     settings = {"graph": graph.description, "arithmetic": arithmetic, "steps": steps, "trials": events.shape[0]}
     settings |= {"stimulated": graph.ids[driven].astype(str), "silenced": graph.ids[silenced].astype(str)}
     settings |= {"stimulus": stimulus and stimulus.name, "seed": seed, "quick": quick}
-    experiment.write_summary(out, settings, {"conditions": conditions})
+    write_summary(out, settings, {"conditions": conditions})
     print(pd.DataFrame(conditions).dropna(axis=1, how="all").to_string(index=False))
     print(f"Tables and the raster are in {out}")
 
@@ -140,4 +140,4 @@ def agreement(net: snn.Network, events: snn.Events, arithmetic: str) -> dict[str
 
 
 if __name__ == "__main__":
-    experiment.run(main)
+    script.run(main)

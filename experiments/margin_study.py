@@ -9,11 +9,13 @@ import pandas as pd
 import typer
 
 import jaxsnn as snn
-from jaxsnn import checks, experiment
+from jaxsnn._util import checks
+from jaxsnn._util.results import write_figure, write_summary, write_table
+from jaxsnn.cli.corpus import sweep_corpus
 from jaxsnn.models import corpus
-from jaxsnn.plots.margins import plot_aucs, plot_coverage
-from jaxsnn.quant.scoring import NetworkBootstrap, held_out_scores
-from jaxsnn.studies.rate_sweep import sweep_corpus
+from support import script
+from support.margin_plots import plot_aucs, plot_coverage
+from support.scoring import NetworkBootstrap, held_out_scores
 
 CORRELATION = 0.99
 PREDICTORS = [
@@ -27,10 +29,10 @@ PREDICTORS = [
 
 
 def main(
-    out: experiment.Out = Path("out/margin_study"),
+    out: script.Out = Path("out/margin_study"),
     formats: Annotated[list[str] | None, typer.Option(help="Default: Q16.16 Q8.8.")] = None,
     drives: Annotated[list[str] | None, typer.Option(help="Default: constant poisson.")] = None,
-    quick: experiment.Quick = False,
+    quick: script.Quick = False,
 ) -> None:
     """Score the margin predictors and the certificate on the corpus. The same command resumes."""
     formats = formats or (["Q8.8"] if quick else ["Q16.16", "Q8.8"])
@@ -59,13 +61,13 @@ def main(
         for analyse in (score_predictors, count_cases)
     )
     for name, result in {"aucs": aucs, "findings": findings, "sweeps/configurations": table}.items():
-        experiment.write_table(out / f"{name}.csv", result)
+        write_table(out / f"{name}.csv", result)
     for name, figure in {"aucs": plot_aucs(aucs), "coverage": plot_coverage(table)}.items():
-        experiment.write_figure(out / f"{name}.png", figure)
+        write_figure(out / f"{name}.png", figure)
     false = int((table["certified"] & ~table["spikes"]).sum())
     widths = table.groupby(["drive", "architecture"])["fraction_bits"].median().unstack(0).to_dict()
     settings = {"formats": formats, "drives": drives, "architectures": architectures, "seeds": list(seeds)}
-    experiment.write_summary(
+    write_summary(
         out,
         settings | {"points": points, "steps": steps, "correlation": CORRELATION, "quick": quick},
         {"comparisons": len(table), "false_certificates": false, "median_fraction_bits": widths},
@@ -115,4 +117,4 @@ def count_cases(rows: pd.DataFrame, bootstrap: NetworkBootstrap) -> list[dict[st
 
 
 if __name__ == "__main__":
-    experiment.run(main)
+    script.run(main)

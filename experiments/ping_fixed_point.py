@@ -9,13 +9,14 @@ import pandas as pd
 import typer
 
 import jaxsnn as snn
-from jaxsnn import experiment
+from jaxsnn._util.digests import digest
+from jaxsnn._util.results import write_figure, write_summary, write_table
 from jaxsnn.arithmetic.names import resolve_fixed
-from jaxsnn.digests import digest
 from jaxsnn.models.coba_ping import DT_MS, LOGITS
-from jaxsnn.plots.trained import plot_by_format
 from jaxsnn.spectra import gamma_peak
 from jaxsnn.train import Dataset, mnist_study
+from support import script
+from support.format_plots import plot_by_format
 
 MODELS = ("coba", "ping")
 # Twelve integer bits leave room for the readout, which COBA drives far past its threshold.
@@ -39,9 +40,9 @@ def main(
     images: Annotated[int, typer.Option(min=1, help="Validation presentations to classify.")] = 700,
     trials: Annotated[int, typer.Option(min=1, help="How many of them give the spectrum.")] = 32,
     rounding: Annotated[str, typer.Option(help="floor, nearest, even or zero.")] = "floor",
-    out: experiment.Out = Path("out/ping_fixed_point"),
-    data: experiment.Data = None,
-    quick: experiment.Quick = False,
+    out: script.Out = Path("out/ping_fixed_point"),
+    data: script.Data = None,
+    quick: script.Quick = False,
 ) -> None:
     """Run the networks that coba_ping.py trained in float64 and in fixed point.
 
@@ -67,19 +68,19 @@ def main(
                 print(f"{model}, seed {seed}, {fmt}", flush=True)
                 peaks = {"peak_hz_float64": reference(), "peak_hz_fixed": peak(net, inputs[:trials], fmt)}
                 finished[key] = row | measure(net, inputs, labels, fmt) | peaks | {"run": key}
-                experiment.write_table(out / "results.csv", pd.DataFrame(finished.values()))
+                write_table(out / "results.csv", pd.DataFrame(finished.values()))
             rows.append(finished[key])
 
     results = pd.DataFrame(rows)
-    experiment.write_table(out / "results.csv", results)
+    write_table(out / "results.csv", results)
     figure = plot_by_format(results, "model", PANELS, f"COBA and PING in fixed point ({source})")
-    experiment.write_figure(out / "formats.png", figure)
+    write_figure(out / "formats.png", figure)
     columns = ["accuracy_float64", *PANELS, "spikes_identical", "overflows"]
     means = results.groupby(["model", "format"], sort=False)[columns].mean()
     verdicts = {level: more_fragile(means[column]) for column, level in LEVELS.items()}
     settings = {"networks": list(subjects), "images": len(labels), "trials": min(trials, len(labels)), "quick": quick}
     summary = {"data": source, "more_fragile": verdicts, "means": means.reset_index().to_dict("records")}
-    experiment.write_summary(out, settings, summary)
+    write_summary(out, settings, summary)
     print(f"{source}\n{means.round(2).to_string()}")
     for level, verdict in verdicts.items():
         agreement = ", ".join(f"{model.upper()} {verdict[model]:.1f}%" for model in MODELS)
@@ -137,4 +138,4 @@ def more_fragile(agreement: pd.Series) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    experiment.run(main)
+    script.run(main)

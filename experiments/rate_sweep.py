@@ -5,15 +5,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from jaxsnn import experiment
-from jaxsnn.studies.rate_sweep import headline, run_rate_sweep
+from jaxsnn.cli.corpus import headline, run_rate_sweep
+from support import script
 
 
 def main(
-    out: experiment.Out = Path("out/rate_sweep"),
+    out: script.Out = Path("out/rate_sweep"),
     drive: Annotated[Literal["constant", "poisson"], typer.Option(help="What makes the neurons fire.")] = "constant",
     arithmetic: Annotated[str, typer.Option(help="What to compare with float64.")] = "Q16.16",
-    quick: experiment.Quick = False,
+    quick: script.Quick = False,
 ) -> None:
     """Sweep 35 decays × 35 thresholds × 5 seeds × 3 architectures. The same command resumes."""
     print(headline(run_rate_sweep(out, drive, arithmetic, quick)))
@@ -21,4 +21,4 @@ def main(
 
 
 if __name__ == "__main__":
-    experiment.run(main)
+    script.run(main)

@@ -12,11 +12,13 @@ import typer
 from sklearn.model_selection import train_test_split
 
 import jaxsnn as snn
-from jaxsnn import experiment, train
+from jaxsnn import train
+from jaxsnn._util.results import write_figure, write_summary, write_table
 from jaxsnn.arithmetic.names import resolve_fixed
 from jaxsnn.arithmetic.surrogates import Surrogate
 from jaxsnn.models.spoken_digits import ADAPTIVE_BOUNDS, spoken_digits_network
-from jaxsnn.plots.trained import plot_by_format, plot_margins
+from support import script
+from support.format_plots import plot_by_format, plot_margins
 
 FOUR_BIT_WEIGHTS = snn.Fixed("Q12.12", weights="Q1.3")
 FORMATS = [f"Q16.{bits}" for bits in (16, 12, 8, 6, 4)]
@@ -56,9 +58,9 @@ def main(
     controls: Annotated[bool, typer.Option(help="Without them, only the plain network is trained.")] = True,
     formats: Annotated[list[str] | None, typer.Option(help=f"Default: {' '.join(FORMATS)}.")] = None,
     stand_in: Annotated[bool, typer.Option("--stand-in", help="Use spoken_digits/ in place of SHD.")] = False,
-    out: experiment.Out = Path("out/spoken_digits"),
-    data: experiment.Data = None,
-    quick: experiment.Quick = False,
+    out: script.Out = Path("out/spoken_digits"),
+    data: script.Data = None,
+    quick: script.Quick = False,
 ) -> None:
     """Train 700-256-128-classes and its controls, then run the test set in float64 and in fixed point.
 
@@ -90,7 +92,7 @@ def main(
                     for q in QUANTILES
                 ]
         for name, table in {"results": rows, "margins": margins, "history": histories}.items():
-            experiment.write_table(out / f"{name}.csv", pd.DataFrame(table))
+            write_table(out / f"{name}.csv", pd.DataFrame(table))
 
     results, title = pd.DataFrame(rows), f"Spoken digits ({source}), {len(labels):,} test samples"
     figures = {
@@ -98,10 +100,10 @@ def main(
         "margins": plot_margins(pd.DataFrame(margins), "run", title),
     }
     for name, figure in figures.items():
-        experiment.write_figure(out / f"{name}.png", figure)
+        write_figure(out / f"{name}.png", figure)
     means = results.groupby(["run", "format"], sort=False)[["accuracy_float64", *PANELS, "overflows"]].mean()
     settings = {"seeds": seeds, "epochs": epochs, "controls": controls, "stand_in": stand_in, "quick": quick}
-    experiment.write_summary(out, settings, {"data": samples.origin, "means": means.reset_index().to_dict("records")})
+    write_summary(out, settings, {"data": samples.origin, "means": means.reset_index().to_dict("records")})
     print(f"{title}: means over seeds\n{means.round(2).to_string()}\nTables and figures are in {out}")
 
 
@@ -183,4 +185,4 @@ def make_study(data: Path | None, stand_in: bool, quick: bool, epochs: int, out:
 
 
 if __name__ == "__main__":
-    experiment.run(main)
+    script.run(main)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import signal
 
-from jaxsnn import checks
-from jaxsnn.engine.events import Events
+from jaxsnn._util import checks
+from jaxsnn.network.events import Events
 
 GAMMA_SEARCH_HZ = (5.0, 150.0)
 

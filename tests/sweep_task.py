@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 import jaxsnn as snn
-from jaxsnn import experiment
+from jaxsnn._util import startup
+from jaxsnn._util.results import write_table
 
 
 def results(folder=None):
@@ -21,8 +22,8 @@ def results(folder=None):
 
 
 if __name__ == "__main__":
-    experiment.start()
+    startup.start()
     out = Path(sys.argv[1])
     for name, table in zip(["sweep", "counts"], results(out / "tiles"), strict=True):
-        experiment.write_table(out / f"{name}.csv", table)
+        write_table(out / f"{name}.csv", table)
     print(jax.process_count(), jax.device_count())

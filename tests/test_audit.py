@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxsnn.plots.audit import plot_endpoints, plot_training
 from jaxsnn.train import audit_convergence
+from jaxsnn.train.audit_plots import plot_endpoints, plot_training
 
 
 def history(model="coba", seed=1, drift=0.5):

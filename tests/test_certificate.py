@@ -7,7 +7,8 @@ import pytest
 
 import jaxsnn as snn
 from jaxsnn.arithmetic.intervals import Interval
-from jaxsnn.engine import host, lanes
+from jaxsnn.drivers import host
+from jaxsnn.engine import lanes
 from jaxsnn.engine.encoding import encode
 from jaxsnn.engine.feeds import check_inputs
 from jaxsnn.quant.certificate import measure_certificate

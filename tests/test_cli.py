@@ -27,7 +27,7 @@ SAVED = "net.snn --input spikes.npy"
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jaxsnn.experiment.start", lambda: None)
+    monkeypatch.setattr("jaxsnn._util.startup.start", lambda: None)
     snn.save(NET, "net.snn")
     snn.to_nir(NET, 1e-4, "model.nir")
     np.save("spikes.npy", SPIKES)

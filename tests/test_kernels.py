@@ -19,7 +19,7 @@ STEPS = 23
 def three_workers(monkeypatch):
     """Even the smallest kernel is shared out, unevenly, and among more workers than there may be threads."""
     monkeypatch.setattr(calls, "_LEAST_BYTES", 1)
-    monkeypatch.setattr("jaxsnn.parallel.free_cores", lambda: 3)
+    monkeypatch.setattr("jaxsnn._util.parallel.free_cores", lambda: 3)
 
 
 def network(seed, route):

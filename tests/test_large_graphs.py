@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxsnn as snn
-from jaxsnn.engine import active_set, segments
+from jaxsnn.drivers import active_set, segments
 
 
 @pytest.fixture(autouse=True)

@@ -77,7 +77,7 @@ def test_derivatives_in_both_modes_are_those_of_a_run_that_never_has_the_choice(
         )
 
     found = derivatives()
-    monkeypatch.setattr("jaxsnn.engine.traced._SHORTEST_RUN", np.inf)
+    monkeypatch.setattr("jaxsnn.drivers.traced._SHORTEST_RUN", np.inf)
     jax.clear_caches()
     assert np.all(found)
     np.testing.assert_allclose(found, derivatives(), rtol=1e-5)

@@ -4,7 +4,21 @@ import ast
 
 from conftest import ROOT
 
-LAYERS = ["arithmetic", "kernels", "engine", "models", "data", "quant", "train", "hardware", "plots", "studies", "cli"]
+LAYERS = [
+    "_util",
+    "arithmetic",
+    "network",
+    "kernels",
+    "engine",
+    "drivers",
+    "models",
+    "data",
+    "io",
+    "plots",
+    "quant",
+    "train",
+    "cli",
+]
 
 
 def test_a_package_imports_only_from_those_below_it():

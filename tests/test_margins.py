@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import jaxsnn as snn
-from jaxsnn.quant.scoring import NetworkBootstrap, held_out_scores
+from support.scoring import NetworkBootstrap, held_out_scores
 
 FORMAT = snn.Fixed("Q5.4")
 RANDOM = np.random.default_rng(0)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import jaxsnn as snn
-from jaxsnn.pytree import evolve
-from jaxsnn.units import steps_in
+from jaxsnn._util.pytree import evolve
+from jaxsnn.network.units import steps_in
 
 ARITHMETICS = ["float32", "float64", "Q16.16"]
 

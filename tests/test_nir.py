@@ -7,7 +7,7 @@ import pytest
 from scipy.signal import correlate
 
 import jaxsnn as snn
-from jaxsnn.data.nir_import import import_nir
+from jaxsnn.io.nir.reading import import_nir
 
 DT = 1e-4
 SPIKES = np.random.default_rng(0).random((60, 4)) < 0.4

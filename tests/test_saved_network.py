@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxsnn as snn
-from jaxsnn.digests import digest
+from jaxsnn._util.digests import digest
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RULES = snn.Fixed("Q8.8", "even", "wrap", weights="Q2.6")

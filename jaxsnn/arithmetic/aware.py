@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxsnn._util.pytree import Node, is_traced
 from jaxsnn.arithmetic.base import Arithmetic, Notes, Real, Role, Tally, Wiring
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.floats import Float
 from jaxsnn.arithmetic.names import resolve_fixed
 from jaxsnn.arithmetic.surrogates import FastSigmoid, Surrogate, with_surrogate
-from jaxsnn.pytree import Node, is_traced
 
 
 class Shadowed(Node):

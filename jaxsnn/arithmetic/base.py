@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsnn.pytree import Node
+from jaxsnn._util.pytree import Node
 
 Role = Literal["weight", "coefficient", "state"]
 

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsnn import checks
+from jaxsnn._util import checks
+from jaxsnn._util.pytree import Node, array_module, is_traced, static
 from jaxsnn.arithmetic import exponential, limbs, wide
 from jaxsnn.arithmetic.base import Arithmetic, Notes, Real, Role, Tally, Wiring
 from jaxsnn.arithmetic.formats import Format
 from jaxsnn.arithmetic.wide import Wide
-from jaxsnn.pytree import Node, array_module, is_traced, static
 
 ROUNDING_RULES = ("floor", "nearest", "even", "zero")
 OVERFLOW_RULES = ("saturate", "wrap")

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsnn import checks
+from jaxsnn._util import checks
+from jaxsnn._util.pytree import Node, evolve, is_traced, on_host
 from jaxsnn.arithmetic.base import Arithmetic, Notes, Real, Role, Wiring
 from jaxsnn.arithmetic.float_exponential import phi32, phi64
 from jaxsnn.arithmetic.surrogates import FastSigmoid, Surrogate, with_surrogate
-from jaxsnn.pytree import Node, evolve, is_traced, on_host
 
 
 class Scaled(Node):

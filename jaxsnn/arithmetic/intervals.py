@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxsnn._util.pytree import Node, evolve, static
 from jaxsnn.arithmetic.base import Arithmetic, Notes, Real, Role, Tally
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.watchers import REFERENCE
-from jaxsnn.pytree import Node, evolve, static
 
 REASONS = ("overflow", "threshold")  # a failure is tallied as step × 2 + the index of its reason
 NO_FAILURE = np.uint32(2**32 - 1)

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from jaxsnn._util.pytree import Node, is_traced, static
 from jaxsnn.arithmetic import wide
 from jaxsnn.arithmetic.base import Wiring
-from jaxsnn.pytree import Node, is_traced, static
 
 _EXACT_BITS = {"float32": 24, "int32": 31}
 

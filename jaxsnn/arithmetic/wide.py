@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsnn.pytree import Node, static
+from jaxsnn._util.pytree import Node, static
 
 
 class Wide(Node):

@@ -11,9 +11,10 @@ import typer
 from typer import Argument, Option
 
 import jaxsnn as snn
-from jaxsnn import hosts
-from jaxsnn.cli.options import Data, Json, Model, Numbers, Overflow, Rounding, Show, with_groups
-from jaxsnn.console import one_line_errors
+from jaxsnn._util import hosts
+from jaxsnn._util.console import one_line_errors
+from jaxsnn.cli.model import Model, open_model
+from jaxsnn.cli.options import Data, Json, Numbers, Overflow, Rounding, Show, with_groups
 
 RUN_VERSION = 1
 
@@ -54,10 +55,9 @@ def _version(wanted: Annotated[bool, Option("--version", help="Show the version 
 def info(model: Model, json: Json = False) -> None:
     """List a network's inputs, populations, projections and parameters."""
     from jaxsnn.cli.describe import describe_network
-    from jaxsnn.cli.job import open_model
 
-    net, _, decision = open_model(model)
-    Show(json)(*describe_network(net, decision))
+    opened = open_model(model)
+    Show(json)(*describe_network(opened.net, opened.decision, opened.reading))
 
 
 @command
@@ -70,9 +70,9 @@ def run(
     record: Annotated[list[str] | None, Option(metavar="PATH", help="Also keep a variable, such as out.v.")] = None,
 ) -> None:
     """Run a network in one arithmetic. The plot is a raster."""
+    from jaxsnn._util.numpy_files import write_arrays
     from jaxsnn.cli.describe import describe_run
     from jaxsnn.cli.job import open_job
-    from jaxsnn.data.numpy_files import write_arrays
 
     if record and not out:
         raise ValueError("--record needs --out FILE to keep the variable in")
@@ -210,7 +210,7 @@ def audit(
     text = found.runs.loc[:, :"epoch_99"].to_string(index=False, na_rep="", float_format="{:.4f}".format)
 
     def draw() -> Any:
-        from jaxsnn.plots.audit import plot_endpoints, plot_training
+        from jaxsnn.train.audit_plots import plot_endpoints, plot_training
 
         return plot_training(found, *found.summary) if len(found.summary) == 1 else plot_endpoints(found)
 

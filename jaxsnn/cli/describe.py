@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import jaxsnn as snn
+from jaxsnn._util.paths import owner_of
 from jaxsnn.cli.job import Job
-from jaxsnn.paths import owner_of
 
 
 def table(kind: str, rows: Mapping[Any, Mapping[str, Any]]) -> str:
@@ -31,7 +31,7 @@ def _cell(value: Any) -> str:
     return "" if value is None else str(value) if str(value).isprintable() else repr(value)
 
 
-def describe_network(net: snn.Network, decision: str | None) -> tuple[str, dict[str, Any]]:
+def describe_network(net: snn.Network, decision: str | None, reading: Any) -> tuple[str, dict[str, Any]]:
     def population(p: Any) -> dict[str, Any]:
         model = p.model if net.encoding else p
         options = {f.name: vars(model)[f.name] for f in dataclasses.fields(model) if f.metadata.get("static")}
@@ -50,8 +50,9 @@ def describe_network(net: snn.Network, decision: str | None) -> tuple[str, dict[
     neurons = sum(p.size for p in net.populations.values())
     weights = sum(p.weights.size for p in net.projections.values())
     title = f"{neurons:,} neurons, {weights:,} weights" + f", as words of {net.encoding}" * bool(net.encoding)
-    title += f"; the output is {decision}" * bool(decision)
+    title += f"; the output is {decision}" * bool(decision) + f"; {reading}" * bool(reading)
     document = {"neurons": neurons, "weights": weights, "quantized": net.encoding, "output": decision}
+    document |= {"reading": reading.as_dict()} if reading else {}
     text = "\n\n".join([title, *(table(kind, rows) for kind, rows in parts.items() if rows)])
     return text, document | {f"{kind}s": rows for kind, rows in parts.items()}
 

@@ -5,38 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import h5py
 import numpy as np
 
 import jaxsnn as snn
-from jaxsnn import experiment
-from jaxsnn.cli.options import Data, Model
-from jaxsnn.data.input_files import InputShape, read_input_file
+from jaxsnn._util import startup
+from jaxsnn._util.paths import owner_of
+from jaxsnn.cli.model import Model, open_model
+from jaxsnn.cli.options import Data
+from jaxsnn.data.input_files import read_input_file
 from jaxsnn.engine.feeds import Inputs, check_inputs
-from jaxsnn.engine.variables import decision_path
-from jaxsnn.paths import owner_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-def open_model(model: Model) -> tuple[snn.Network, dict[str, InputShape], str | None]:
-    """The network, what its inputs take, and the path of the variable that is its output."""
-    if (path := model.model) is None:
-        raise ValueError("name a MODEL: a network that snn.save wrote, or a .nir file")
-    if path.suffix.lower() != ".nir" and not h5py.is_hdf5(path):
-        if model.reset:
-            raise ValueError(f"--reset is for .nir files; {path} keeps its own")
-        net = snn.load(path)
-        shapes = {name: InputShape((channels,), at_least) for name, channels, at_least in net.inputs}
-        return net, shapes, decision_path(net, model.decision)
-    if model.dt is None:
-        raise ValueError(f"{path} needs --dt, the time step in seconds, which NIR does not store (snnTorch's is 1e-4)")
-    from jaxsnn.data.nir_import import import_nir
-
-    net, frames, outputs = import_nir(path, model.dt, model.reset)
-    decision = decision_path(net, model.decision or (outputs[0] if len(outputs) == 1 else None))
-    return net, {name: InputShape(frame) for name, frame in frames.items()}, decision
 
 
 @dataclass
@@ -45,14 +25,21 @@ class Job:
     inputs: Inputs
     decision: str | None
     labels: np.ndarray | None  # where the file has an output neuron for each sample
+    reading: Any  # how a NIR file was read
 
     @property
     def size(self) -> dict[str, Any]:
-        return {"steps": self.inputs.steps, "sample_count": math.prod(self.inputs.batch)}
+        size = {"steps": self.inputs.steps, "sample_count": math.prod(self.inputs.batch)}
+        return size | ({"reading": self.reading.as_dict()} if self.reading else {})
 
     def __str__(self) -> str:
         samples = "".join(f"{count:,} sample{'s' * (count > 1)} of " for count in self.inputs.batch)
-        return f"{samples}{self.inputs.steps:,} steps" + (f"; the output is {self.decision}" if self.decision else "")
+        notes = [
+            f"{samples}{self.inputs.steps:,} steps",
+            self.decision and f"the output is {self.decision}",
+            self.reading,
+        ]
+        return "; ".join(map(str, filter(None, notes)))
 
     def spikes(self, form: str) -> dict[str, snn.Record]:
         paths = [f"{name}.spikes" for name, p in self.net.populations.items() if p.output == "spikes"]
@@ -60,7 +47,7 @@ class Job:
 
     def raster(self, arithmetic: Any, title: str, sample: int | None = None, step: int | None = None) -> "Figure":
         """One sample's spikes, with a line at `step`."""
-        from jaxsnn.plots.rhythm import plot_trial
+        from jaxsnn.plots.raster import plot_trial
 
         if not (records := self.spikes("events")):
             raise ValueError("--plot draws spikes, and no population of this network has any")
@@ -85,14 +72,14 @@ def open_job(model: Model, data: Data, out: Path | None = None) -> Job:
         and any(path and path.exists() and out.samefile(path) for path in (model.model, data.input))
     ):
         raise ValueError(f"--out would overwrite {out}, which this command reads; choose another name")
-    experiment.start()
-    net, shapes, decision = open_model(model)
+    startup.start()
+    net, shapes, decision, dt, reading = open_model(model)
     if data.input is None:
         if data.steps is None:
             raise ValueError("pass --input FILE, or --steps N to run without input")
         silence = {name: snn.Events([], [], (data.steps, net.sizes[name])) for name in shapes}
-        return Job(net, check_inputs(net, silence, data.steps), decision, None)
-    bin_ms = data.bin_ms if data.bin_ms is not None or model.dt is None else 1000 * model.dt
+        return Job(net, check_inputs(net, silence, data.steps), decision, None, reading)
+    bin_ms = data.bin_ms if data.bin_ms is not None or dt is None else 1000 * dt
     arrays, labels = read_input_file(
         data.input,
         shapes,
@@ -105,4 +92,4 @@ def open_job(model: Model, data: Data, out: Path | None = None) -> Job:
     inputs = check_inputs(net, arrays, None)
     classes = range(net.sizes[owner_of(decision)] if decision else 0)
     usable = labels is not None and labels.shape == inputs.batch and np.isin(labels, classes).all()
-    return Job(net, inputs, decision, labels if usable else None)
+    return Job(net, inputs, decision, labels if usable else None, reading)

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 import jaxsnn as snn
-from jaxsnn import hosts
-from jaxsnn.experiment import write_figure
-from jaxsnn.files import to_json
+from jaxsnn._util import hosts
+from jaxsnn._util.files import to_json
+from jaxsnn._util.results import write_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,26 +22,6 @@ _PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 Json = Annotated[bool, Option("--json", help="Print one JSON document instead of text.")]
 Rounding = Annotated[str | None, Option(metavar="RULE", help="Of products: floor (default), nearest, even or zero.")]
 Overflow = Annotated[str | None, Option(metavar="RULE", help="saturate (default) or wrap.")]
-
-
-@dataclasses.dataclass
-class Model:
-    model: Annotated[Path | None, Argument(metavar="MODEL", help="A network that snn.save wrote, or a .nir file.")] = (
-        None
-    )
-    dt: Annotated[float | None, Option(metavar="SECONDS", help="The time step. A .nir file needs it.")] = None
-    reset: Annotated[
-        str | None,
-        Option(
-            metavar="MODE",
-            help="Replaces a .nir file's reset to a value: subtract, snntorch-subtract (snnTorch's default, "
-            "which its files don't record) or snntorch-zero.",
-        ),
-    ] = None
-    decision: Annotated[
-        str | None,
-        Option(metavar="NAME", help="The output population, or a variable such as out.u. Default: the last layer."),
-    ] = None
 
 
 @dataclasses.dataclass

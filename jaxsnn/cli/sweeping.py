@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 import jaxsnn as snn
-from jaxsnn import experiment
+from jaxsnn._util import startup
+from jaxsnn._util.results import write_summary, write_table
 from jaxsnn.cli.describe import table
 from jaxsnn.cli.job import Job
 from jaxsnn.cli.options import Show
@@ -45,8 +46,8 @@ def sweep_grid(
     summary, paths = summarize(rows), [key[0] for key in grid]
     settings = {"arithmetic": arithmetic, **job.size, "grid": {",".join(key): x for key, x in grid.items()}}
     if out:
-        experiment.write_table(out / "sweep.csv", rows)
-        experiment.write_summary(out, settings, summary)
+        write_table(out / "sweep.csv", rows)
+        write_summary(out, settings, summary)
     title = f"{arithmetic} against float64"
     parts = [f"{title}: {math.prod(map(len, grid.values())):,} configurations, {job}"]
     if len(rows) <= _SHOWN_ROWS:
@@ -64,8 +65,8 @@ def sweep_grid(
 
 
 def sweep_corpus(out: Path, drive: str, arithmetic: Any, quick: bool, show: Show) -> None:
-    from jaxsnn.studies.rate_sweep import headline, run_rate_sweep
+    from jaxsnn.cli.corpus import headline, run_rate_sweep
 
-    experiment.start()
+    startup.start()
     summary = run_rate_sweep(out, drive, arithmetic, quick)
     show(f"{headline(summary)}\nTables and figures are in {out}", summary)

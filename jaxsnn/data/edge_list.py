@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxsnn._util.files import PathLike
 from jaxsnn.data import signs
 from jaxsnn.data.connectome import Connectome, run_starts, search_ids
 from jaxsnn.data.table import Table, Where, parse_where
 from jaxsnn.data.table_file import Columns, read_table
-from jaxsnn.files import PathLike
 
 COLUMNS: dict[str, Sequence[str]] = {
     "pre": ("pre_root_id", "pre_pt_root_id", "presynaptic_id", "bodyId_pre", "pre_id", "pre", "source"),

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxsnn._util.files import PathLike
 from jaxsnn.data.connectome import Connectome
 from jaxsnn.data.edge_list import read_connectome
 from jaxsnn.data.lookup import DataFile, locate
 from jaxsnn.data.neuron_classes import select_neurons
 from jaxsnn.data.table import Where
-from jaxsnn.files import PathLike
 
 _CODEX = ("https://storage.googleapis.com/flywire-data/codex/data/fafb/783/",)
 CONNECTIONS = DataFile(

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsnn import checks
-from jaxsnn.data.numpy_files import read_arrays
+from jaxsnn._util import checks
+from jaxsnn._util.numpy_files import read_arrays
 from jaxsnn.data.shd import read_shd
 
 MAX_BINNED = 2**32

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import platformdirs
 
-from jaxsnn.files import PathLike
+from jaxsnn._util.files import PathLike
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxsnn._util.files import PathLike
 from jaxsnn.data.lookup import DataFile, locate
 from jaxsnn.data.packing import unpack
-from jaxsnn.files import PathLike
 
 _MIRRORS = (
     "https://ossci-datasets.s3.amazonaws.com/mnist/",

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from jaxsnn._util.files import PathLike
 from jaxsnn.data.edge_list import COLUMNS
 from jaxsnn.data.table import Where, parse_where
 from jaxsnn.data.table_file import read_table
-from jaxsnn.files import PathLike
 
 
 def select_neurons(classification: PathLike, where: Where, *, neuron_id: str | None = None) -> np.ndarray:

@@ -7,10 +7,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from jaxsnn._util.files import PathLike
 from jaxsnn.data.event_samples import EventSamples
 from jaxsnn.data.lookup import DataFile, locate
 from jaxsnn.data.packing import unpack
-from jaxsnn.files import PathLike
 
 _ZENKE_LAB = ("https://zenkelab.org/datasets/",)
 FILES = {

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxsnn._util.files import PathLike
 from jaxsnn.data.edge_list import COLUMNS
 from jaxsnn.data.table_file import read_table
-from jaxsnn.files import PathLike
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,9 +11,9 @@ import pyarrow.csv
 import pyarrow.feather
 import pyarrow.parquet
 
+from jaxsnn._util.files import PathLike
 from jaxsnn.data.packing import unpack
 from jaxsnn.data.table import Table, fold, listed
-from jaxsnn.files import PathLike
 
 # For each role, the names that its column may have, best first.
 Columns = Mapping[str, Sequence[str]]

@@ -11,14 +11,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxsnn._util.paths import field_of, owner_of
+from jaxsnn._util.pytree import evolve
 from jaxsnn.arithmetic.base import Real
 from jaxsnn.engine.cells import Cells, run_cells, scan
 from jaxsnn.engine.feeds import Signal
 from jaxsnn.engine.program import Link, Program
-from jaxsnn.engine.schedule import Group, block_length
 from jaxsnn.engine.state import State
-from jaxsnn.paths import field_of, owner_of
-from jaxsnn.pytree import evolve
+from jaxsnn.network.schedule import Group, block_length
 
 Traces = dict[str, dict[str, Any]]  # by population and variable: stored values, [steps, *batch, size]
 

@@ -6,14 +6,14 @@ from collections.abc import Collection
 import jax
 import numpy as np
 
+from jaxsnn._util.pytree import evolve, is_traced
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.engine.chunks import values_per_step
 from jaxsnn.engine.fused import Fused, fuse
 from jaxsnn.engine.kernel_programs import with_kernels
 from jaxsnn.engine.lanes import Progress, Setup
 from jaxsnn.engine.program import Link, Program
-from jaxsnn.engine.wiring import Edges, Matrix
-from jaxsnn.pytree import evolve, is_traced
+from jaxsnn.network.wiring import Edges, Matrix
 
 _LONGEST_DELAY = 8  # one kernel moves a source's whole past at every step
 _CACHED_WEIGHTS = 2**15  # within a core's cache, adding a row per spike never loses much to a matrix product

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsnn import checks
+from jaxsnn._util import checks
+from jaxsnn._util.parallel import cores
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.ops import Ops, Value
 from jaxsnn.engine.encoding import Encoded, take_neurons
@@ -20,8 +21,7 @@ from jaxsnn.engine.kernel_programs import scan_neurons
 from jaxsnn.engine.locality import is_local
 from jaxsnn.engine.program import Program
 from jaxsnn.engine.state import store_all
-from jaxsnn.neuron import Countdown
-from jaxsnn.parallel import cores
+from jaxsnn.network.neuron import Countdown
 
 _CACHED_VALUES = 2**15  # more neurons than this don't stay in a core's cache from step to step
 _STEPS_PER_PASS = 4

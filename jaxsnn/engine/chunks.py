@@ -5,12 +5,12 @@ from typing import Any
 
 import jax
 
-from jaxsnn import checks
+from jaxsnn._util import checks
+from jaxsnn._util.paths import field_of, owner_of
 from jaxsnn.engine.lanes import Progress, Setup
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.poisson import Poisson
-from jaxsnn.engine.schedule import block_length
-from jaxsnn.paths import field_of, owner_of
+from jaxsnn.network.network import Network
+from jaxsnn.network.poisson import Poisson
+from jaxsnn.network.schedule import block_length
 
 MAX_CHUNK = 2**15 - 1  # fixed-point sums over a chunk stay exact
 _LONGEST = 128

@@ -6,12 +6,12 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from jaxsnn._util.pytree import Node, evolve, is_traced, static
 from jaxsnn.arithmetic.base import Arithmetic, Role
 from jaxsnn.arithmetic.names import resolve, resolve_fixed
 from jaxsnn.arithmetic.ops import Ops
-from jaxsnn.engine.network import Network, check_network
-from jaxsnn.neuron import Neuron, Operand
-from jaxsnn.pytree import Node, evolve, is_traced, static
+from jaxsnn.network.network import Network, check_network
+from jaxsnn.network.neuron import Neuron, Operand
 
 
 class Encoded(Node):

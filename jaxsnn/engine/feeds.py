@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsnn import checks
+from jaxsnn._util import checks
+from jaxsnn._util.pytree import Node, evolve, is_traced, static
 from jaxsnn.arithmetic.base import Arithmetic, Real
 from jaxsnn.arithmetic.fixed import Fixed
-from jaxsnn.engine.events import Events
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.poisson import Poisson
-from jaxsnn.pytree import Node, evolve, is_traced, static
+from jaxsnn.network.events import Events
+from jaxsnn.network.network import Network
+from jaxsnn.network.poisson import Poisson
 
 Signal = Any  # an array of spikes or counts, or a `Real`
 Kind = np.dtype | None  # the dtype of spikes or counts, or None for a real value

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxsnn._util.pytree import Node, evolve, static
 from jaxsnn.engine.kernel_programs import for_one_kernel
 from jaxsnn.engine.lanes import Progress, Recorded, Setup, Watch, advance_lanes, windows
 from jaxsnn.kernels.rows import Unsupported
-from jaxsnn.pytree import Node, evolve, static
 
 
 def fuse(setup: Setup, progress: Progress, differentiable: bool) -> "Fused | None":

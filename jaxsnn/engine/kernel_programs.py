@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from jaxsnn._util.pytree import evolve, static
 from jaxsnn.engine.program import Link, Program
-from jaxsnn.engine.wiring import Edges, Matrix
 from jaxsnn.kernels import products
 from jaxsnn.kernels.rows import Unsupported
-from jaxsnn.pytree import evolve, static
+from jaxsnn.network.wiring import Edges, Matrix
 
 _FEWEST_STEPS = 4  # that repay copying the state into a kernel and out
 

@@ -12,17 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsnn import parallel
+from jaxsnn._util import parallel
+from jaxsnn._util.paths import field_of, owner_of
+from jaxsnn._util.pytree import Node, evolve, static
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.engine import state as states
 from jaxsnn.engine.advance import Traces, advance
 from jaxsnn.engine.feeds import Feed, Inputs, Signal, make_feed, widen
 from jaxsnn.engine.kernel_programs import scan_neurons
-from jaxsnn.engine.network import Network
 from jaxsnn.engine.program import Program, build
 from jaxsnn.engine.state import State
-from jaxsnn.paths import field_of, owner_of
-from jaxsnn.pytree import Node, evolve, static
+from jaxsnn.network.network import Network
 
 Recorded = dict[str, Array]  # by path: [steps, *batch, neurons]
 

@@ -14,7 +14,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
-from jaxsnn.pytree import is_traced
+from jaxsnn._util.pytree import is_traced
 
 Flat = Callable[..., Sequence[Any]]  # from arrays to arrays
 # They may have changed by the time of compiling.

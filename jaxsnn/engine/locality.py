@@ -13,7 +13,7 @@ from jaxsnn.arithmetic.floats import Float
 from jaxsnn.arithmetic.ops import Ops
 from jaxsnn.engine.encoding import Encoded
 from jaxsnn.kernels.rows import CALLS, ELEMENTWISE, REWRITTEN
-from jaxsnn.neuron import Countdown
+from jaxsnn.network.neuron import Countdown
 
 _FUNCTIONS = {"exp", "expm1", "log", "log1p", "logistic", "tanh", "sqrt", "pow", "rem", "sign", "floor", "ceil"}
 _LOCAL = {*ELEMENTWISE, *REWRITTEN, *CALLS, *_FUNCTIONS, "broadcast_in_dim", "platform_index", "cond"}

@@ -6,12 +6,12 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from jaxsnn._util.pytree import Node, static
 from jaxsnn.arithmetic.base import Arithmetic
-from jaxsnn.engine import schedule
 from jaxsnn.engine.encoding import Encoded
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.wiring import Edges, Matrix
-from jaxsnn.pytree import Node, static
+from jaxsnn.network import schedule
+from jaxsnn.network.network import Network
+from jaxsnn.network.wiring import Edges, Matrix
 
 
 class Link(Node):

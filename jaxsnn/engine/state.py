@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsnn._util.pytree import Node, array_module, evolve, static
 from jaxsnn.arithmetic.base import Arithmetic, Real
 from jaxsnn.arithmetic.ops import Ops
 from jaxsnn.engine.encoding import Encoded
 from jaxsnn.engine.feeds import Signal
-from jaxsnn.engine.network import Network
-from jaxsnn.neuron import Countdown
-from jaxsnn.pytree import Node, array_module, evolve, static
+from jaxsnn.network.network import Network
+from jaxsnn.network.neuron import Countdown
 
 
 class State(Node):

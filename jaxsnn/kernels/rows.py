@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import Literal
 from jax.lax import RoundingMethod
 
-from jaxsnn.pytree import is_traced
+from jaxsnn._util.pytree import is_traced
 
 COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _OF_FLOATS = {"div", "abs", "fma", "round"}

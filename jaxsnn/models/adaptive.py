@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxsnn.arithmetic.ops import Ops
 from jaxsnn.models.lif import LIF
-from jaxsnn.neuron import Parameter, parameter
+from jaxsnn.network.neuron import Parameter, parameter
 
 
 class AdaptiveLIF(LIF):
@@ -18,7 +18,7 @@ class AdaptiveLIF(LIF):
     whenever both decays and the coupling are in [0, 1). w goes on while the neuron is refractory.
     """
 
-    adaptation_decay: Parameter = parameter("coefficient", default=0.95)
+    adaptation_decay: Parameter = parameter("coefficient", default=0.95, decay=True)
     coupling: Parameter = parameter("coefficient", default=0.0)
     jump: Parameter = parameter("state", default=0.1)
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from jaxsnn import checks
+from jaxsnn._util import checks
 from jaxsnn.arithmetic.floats import Float
 from jaxsnn.arithmetic.surrogates import FastSigmoid
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.projections import Dense
 from jaxsnn.models.conductance import Conductance
 from jaxsnn.models.lif import LIF
-from jaxsnn.units import decay_per_step
+from jaxsnn.network.network import Network
+from jaxsnn.network.projections import Dense
+from jaxsnn.network.units import decay_per_step
 
 DT_MS = 0.1
 STEPS = 2000

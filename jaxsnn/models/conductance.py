@@ -5,8 +5,8 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from jaxsnn.arithmetic.ops import Ops
-from jaxsnn.neuron import Countdown, Neuron, Operand, Parameter, option, parameter
-from jaxsnn.units import decay_per_step, steps_in
+from jaxsnn.network.neuron import Countdown, Neuron, Operand, Parameter, option, parameter
+from jaxsnn.network.units import decay_per_step, steps_in
 
 
 class Conductance(Neuron):

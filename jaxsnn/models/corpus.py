@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsnn import checks
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.poisson import Poisson
-from jaxsnn.engine.projections import Dense, Projection, Sparse
+from jaxsnn._util import checks
 from jaxsnn.models.lif import LIF
+from jaxsnn.network.network import Network
+from jaxsnn.network.poisson import Poisson
+from jaxsnn.network.projections import Dense, Projection, Sparse
 
 ARCHITECTURES = ("feedforward", "recurrent", "excitatory_inhibitory")
 DRIVES = ("constant", "poisson")

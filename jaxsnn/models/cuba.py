@@ -6,13 +6,13 @@ from typing import Any
 
 from jaxsnn.arithmetic.ops import Ops
 from jaxsnn.models.lif import LIF, Leaky
-from jaxsnn.neuron import Neuron, Parameter, parameter
+from jaxsnn.network.neuron import Neuron, Parameter, parameter
 
 
 class _Synapse(Neuron):
     """Feeds the model that follows it in the class's bases with i = current_decay i + current_bias + input."""
 
-    current_decay: Parameter = parameter("coefficient", default=0.8)
+    current_decay: Parameter = parameter("coefficient", default=0.8, decay=True)
     current_bias: Parameter = parameter("state", default=None)
 
     def start(self, c: SimpleNamespace) -> Mapping[str, Any]:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxsnn._util.pytree import array_module
 from jaxsnn.arithmetic.ops import Ops
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.projections import Sparse
-from jaxsnn.neuron import Countdown, Neuron, Operand, Parameter, option, parameter
-from jaxsnn.pytree import array_module
-from jaxsnn.units import decay_per_step, steps_in
+from jaxsnn.network.network import Network
+from jaxsnn.network.neuron import Countdown, Neuron, Operand, Parameter, option, parameter
+from jaxsnn.network.projections import Sparse
+from jaxsnn.network.units import decay_per_step, steps_in
 
 if TYPE_CHECKING:
     from jaxsnn.data.connectome import Connectome

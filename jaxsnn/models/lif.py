@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from jaxsnn.arithmetic.ops import Ops, Value
-from jaxsnn.neuron import Countdown, Neuron, Parameter, option, parameter
+from jaxsnn.network.neuron import Countdown, Neuron, Parameter, option, parameter
 
 
 class Spiking(Neuron):
@@ -51,7 +51,7 @@ class Spiking(Neuron):
 class LIF(Spiking):
     """u = decay v + bias + input; a spike where u ≥ threshold; v = u after the reset."""
 
-    decay: Parameter = parameter("coefficient", default=0.9)
+    decay: Parameter = parameter("coefficient", default=0.9, decay=True)
     bias: Parameter = parameter("state", default=0.0)
 
     def step(self, ops: Ops, c: SimpleNamespace, state: SimpleNamespace, inputs: SimpleNamespace) -> Mapping[str, Any]:
@@ -63,7 +63,7 @@ class Leaky(Neuron):
 
     output: ClassVar[str] = "v"
 
-    decay: Parameter = parameter("coefficient", default=0.9)
+    decay: Parameter = parameter("coefficient", default=0.9, decay=True)
     bias: Parameter = parameter("state", default=0.0)
 
     def step(self, ops: Ops, c: SimpleNamespace, state: SimpleNamespace, inputs: SimpleNamespace) -> Mapping[str, Any]:

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.projections import Sparse
 from jaxsnn.models.lif import LIF
+from jaxsnn.network.network import Network
+from jaxsnn.network.projections import Sparse
 
 if TYPE_CHECKING:
     from jaxsnn.data.connectome import Connectome

@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 
-from jaxsnn import checks
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.projections import Dense
+from jaxsnn._util import checks
 from jaxsnn.models.adaptive import AdaptiveLIF
 from jaxsnn.models.lif import LIF, Leaky
-from jaxsnn.neuron import Neuron
+from jaxsnn.network.network import Network
+from jaxsnn.network.neuron import Neuron
+from jaxsnn.network.projections import Dense
 
 NETWORKS = ("plain", "adaptive")
 ADAPTIVE_BOUNDS = {"decay": (0.0, 0.99), "adaptation_decay": (0.0, 0.99), "coupling": (0.0, 0.9), "jump": (0.0, 2.0)}

@@ -1,4 +1,4 @@
-"""Agreement between arithmetics: over the corpus, and over the sizes of a connectome."""
+"""Agreement between arithmetics over the corpus."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -55,19 +55,4 @@ def plot_maps(table: pd.DataFrame, title: str) -> Figure:
             axis.label_outer()
         figure.colorbar(mesh, ax=column, location="bottom", label=label, pad=0.02)
     figure.suptitle(title)
-    return figure
-
-
-def plot_scale(table: pd.DataFrame, study: Mapping[int, float], title: str) -> Figure:
-    """Rate correlation against the number of neurons, for each duration, beside the study's."""
-    figure = Figure((7.5, 4.4), layout="constrained")
-    axis = figure.subplots()
-    for steps, rows in table.groupby("steps"):
-        axis.plot(rows["neurons"], rows["rate_correlation"], "o-", label=f"{steps:,} steps")
-    axis.plot(list(study), list(study.values()), "s--", color="#9a9a9a", label="Study (other neurons and drive)")
-    axis.axhline(1, color="black", linewidth=0.6)
-    axis.set(xscale="log", xlabel="Neurons", ylabel="Rate correlation")
-    axis.ticklabel_format(axis="y", useOffset=False)
-    axis.set_title(title, wrap=True, fontsize=10, parse_math=False)
-    axis.legend(frameon=False)
     return figure

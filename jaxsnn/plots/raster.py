@@ -1,23 +1,23 @@
-"""A raster of the few neurons that fire in a large network."""
+"""The spikes of one trial."""
+
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxsnn.engine.events import Events
+from jaxsnn.network.events import Events
 
 
-def plot_responders(spikes: Events, stimulated: np.ndarray, dt_ms: float, title: str) -> Figure:
-    """The first trial. Neurons are ordered by their first spike, with the stimulated ones below."""
-    step, neuron = spikes.step[spikes.sample == 0], spikes.neuron[spikes.sample == 0]
-    firing, first, which = np.unique(neuron, return_index=True, return_inverse=True)
-    driven = np.isin(firing, stimulated)
-    row = np.argsort(np.lexsort((first, ~driven)))[which]
-    figure = Figure((9, 5), layout="constrained")
-    axis = figure.subplots()
-    for label, chosen, colour in ("stimulated", driven, "C3"), ("responding", ~driven, "black"):
-        shown = chosen[which]
-        axis.plot(step[shown] * dt_ms, row[shown], ".", ms=2, mew=0, color=colour, label=f"{chosen.sum():,} {label}")
-    axis.set(xlabel="Time (ms)", ylabel="Neuron, by first spike", xlim=(0, spikes.shape[-2] * dt_ms))
-    axis.set_title(title, wrap=True, fontsize=10, parse_math=False)
-    figure.legend(loc="outside lower center", ncols=2, frameon=False, markerscale=5)
+def plot_trial(spikes: Mapping[str, Events], dt_ms: float, title: str) -> Figure:
+    """The first trial's spikes, with a panel per population."""
+    figure = Figure((8, 4.5), layout="constrained")
+    heights = [events.shape[-1] ** 0.5 for events in spikes.values()]
+    axes = figure.subplots(len(spikes), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    for colour, (axis, (name, events)) in enumerate(zip(axes, spikes.items(), strict=True)):
+        first = events.sample == 0
+        size = np.clip(300 / np.sqrt(1 + first.sum()), 2, 6)
+        axis.plot(events.step[first] * dt_ms, events.neuron[first], ".", color=f"C{colour}", ms=size, mew=0)
+        axis.set(ylabel=f"{name} neuron", xlim=(0, events.shape[-2] * dt_ms), ylim=(-0.5, events.shape[-1] - 0.5))
+    axes[0].set_title(title)
+    axes[-1].set_xlabel("Time (ms)")
     return figure

@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.engine.encoding import encode
-from jaxsnn.engine.events import Events
 from jaxsnn.engine.feeds import Inputs, narrowest_kind
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.poisson import Poisson
+from jaxsnn.network.events import Events
+from jaxsnn.network.network import Network
+from jaxsnn.network.poisson import Poisson
 
 
 def accumulator_bits(net: Network, inputs: Inputs, fmt: Fixed) -> int:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxsnn import checks
+from jaxsnn._util import checks
+from jaxsnn.drivers.simulation import overflows_of
 from jaxsnn.engine.lanes import Lane, Progress
-from jaxsnn.engine.simulation import overflows_of
 from jaxsnn.quant.divergence import Divergence
 from jaxsnn.quant.wording import listing, plain, spread, verdict
 

@@ -6,25 +6,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsnn import parallel
+from jaxsnn._util import parallel
+from jaxsnn._util.console import progress_bar
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.watchers import REFERENCE
-from jaxsnn.console import progress_bar
-from jaxsnn.engine import host, lanes
+from jaxsnn.drivers import host
+from jaxsnn.drivers.simulation import check_lengths
+from jaxsnn.engine import lanes
 from jaxsnn.engine.chunks import tile_limit
 from jaxsnn.engine.encoding import encode
 from jaxsnn.engine.feeds import Inputs
-from jaxsnn.engine.network import Network, check_network
-from jaxsnn.engine.simulation import check_lengths
-from jaxsnn.pytree import is_traced, on_host
+from jaxsnn.network.network import Network
 
 Measure = Callable[[lanes.Setup, lanes.Progress, Any], dict[str, Any]]  # also takes each sample's steps
-
-
-def require_host(function: str, net: Network, inputs: Any) -> None:
-    check_network(net)
-    if not on_host() or is_traced((net, inputs)):
-        raise ValueError(f"{function} is a host function; inside jit, vmap or grad, use snn.simulate")
 
 
 def run_batch(

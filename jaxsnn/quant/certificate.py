@@ -10,10 +10,10 @@ from jaxsnn.arithmetic.intervals import FLOAT_BITS, REASONS, Interval
 from jaxsnn.arithmetic.names import resolve_fixed
 from jaxsnn.engine.feeds import check_inputs
 from jaxsnn.engine.lanes import Progress, Setup
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.variables import decision_path
+from jaxsnn.network.network import Network, require_host
+from jaxsnn.network.variables import decision_path
 from jaxsnn.quant.agreement import Columns
-from jaxsnn.quant.batches import require_host, run_batch
+from jaxsnn.quant.batches import run_batch
 from jaxsnn.quant.divergence import place_of
 from jaxsnn.quant.wording import listing, plain, verdict
 

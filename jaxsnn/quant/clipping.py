@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from jaxsnn._util.pytree import array_module
 from jaxsnn.arithmetic.aware import Aware
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.formats import Format
 from jaxsnn.arithmetic.names import resolve_fixed
-from jaxsnn.engine.network import Network
-from jaxsnn.pytree import array_module
+from jaxsnn.network.network import Network
 
 _FLOAT32_SAFE_BITS = 22
 

@@ -6,13 +6,13 @@ from typing import Any
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.names import resolve
 from jaxsnn.arithmetic.watchers import REFERENCE, Margins
+from jaxsnn.drivers.simulation import overflows_of
 from jaxsnn.engine.feeds import check_inputs
 from jaxsnn.engine.lanes import Progress, Setup
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.simulation import overflows_of
-from jaxsnn.engine.variables import decision_path
+from jaxsnn.network.network import Network, require_host
+from jaxsnn.network.variables import decision_path
 from jaxsnn.quant.agreement import Report, measure
-from jaxsnn.quant.batches import require_host, run_batch
+from jaxsnn.quant.batches import run_batch
 from jaxsnn.quant.divergence import Replay
 from jaxsnn.quant.margins import measure_margins, require_spikes
 

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxsnn import checks
+from jaxsnn._util import checks
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.watchers import REFERENCE, LastComparison
-from jaxsnn.engine import host, lanes
+from jaxsnn.drivers import host
+from jaxsnn.drivers.segments import Segment
+from jaxsnn.engine import lanes
 from jaxsnn.engine.encoding import encode
 from jaxsnn.engine.feeds import Inputs
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.segments import Segment
+from jaxsnn.network.network import Network
 from jaxsnn.quant.wording import plain
 
 if TYPE_CHECKING:
@@ -63,7 +64,14 @@ class Divergence:
         """Both voltages and both rasters in that window."""
         from jaxsnn.plots.divergence import plot_divergence
 
-        return plot_divergence(self, self.window(around, variable))
+        return plot_divergence(
+            **vars(self.window(around, variable)),
+            step=self.step,
+            neuron=self.neuron,
+            threshold=self.threshold,
+            arithmetic=str(self.replay.arithmetic),
+            title=f"First divergence at {self}".replace(": it", "\nIt"),
+        )
 
 
 def place_of(sample: int | None, step: int, population: str, neuron: int) -> str:

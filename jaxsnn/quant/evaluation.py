@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxsnn import checks
+from jaxsnn._util import checks
+from jaxsnn._util.paths import owner_of
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.engine.feeds import check_inputs
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.variables import decision_path
-from jaxsnn.paths import owner_of
+from jaxsnn.network.network import Network, require_host
+from jaxsnn.network.variables import decision_path
 from jaxsnn.quant.agreement import Report, summarize
-from jaxsnn.quant.batches import require_host
 from jaxsnn.quant.comparison import compare
 
 _LEVELS = ("spikes_identical", "counts_identical", "rate_correlation", "same_decision", "overflows")

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsnn import checks
+from jaxsnn._util import checks
+from jaxsnn._util.paths import field_of, owner_of
+from jaxsnn._util.pytree import evolve
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.names import resolve
 from jaxsnn.engine.encoding import encode
-from jaxsnn.engine.network import Network
-from jaxsnn.paths import field_of, owner_of
-from jaxsnn.pytree import evolve
+from jaxsnn.network.network import Network
 
 MAX_CONFIGURATIONS = 10**8
 

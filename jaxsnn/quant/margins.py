@@ -8,7 +8,7 @@ from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.engine.encoding import Encoded
 from jaxsnn.engine.lanes import Progress, Setup
-from jaxsnn.engine.network import Network
+from jaxsnn.network.network import Network
 from jaxsnn.quant.agreement import all_neurons
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxsnn.data.numpy_files import write_arrays
-from jaxsnn.files import PathLike, write_json
+from jaxsnn._util.files import PathLike, write_json
+from jaxsnn._util.numpy_files import write_arrays
 from jaxsnn.quant.agreement import Columns
 
 VERSION = 1

@@ -8,22 +8,22 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxsnn import checks, hosts, parallel
+from jaxsnn._util import checks, hosts, parallel
+from jaxsnn._util.console import progress_bar
+from jaxsnn._util.digests import digest
+from jaxsnn._util.files import PathLike
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.intervals import Interval
 from jaxsnn.arithmetic.names import resolve_fixed
 from jaxsnn.arithmetic.watchers import REFERENCE
-from jaxsnn.console import progress_bar
-from jaxsnn.digests import digest
-from jaxsnn.engine import host, lanes
+from jaxsnn.drivers import host
+from jaxsnn.engine import lanes
 from jaxsnn.engine.chunks import tile_limit
 from jaxsnn.engine.encoding import encode
 from jaxsnn.engine.feeds import check_inputs
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.variables import decision_path
-from jaxsnn.files import PathLike
+from jaxsnn.network.network import Network, require_host
+from jaxsnn.network.variables import decision_path
 from jaxsnn.quant.agreement import Columns, measure
-from jaxsnn.quant.batches import require_host
 from jaxsnn.quant.certificate import CERTIFICATE_COLUMNS, measure_certificate
 from jaxsnn.quant.comparison import lanes_for
 from jaxsnn.quant.grids import Grid, GridSpec

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxsnn import checks
+from jaxsnn._util import checks
+from jaxsnn._util.console import progress_bar
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.watchers import Ranges
-from jaxsnn.console import progress_bar
 from jaxsnn.engine.feeds import check_inputs
 from jaxsnn.engine.lanes import Progress, Setup
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.variables import decision_path
+from jaxsnn.network.network import Network, require_host
+from jaxsnn.network.variables import decision_path
 from jaxsnn.quant.accumulators import accumulator_bits
 from jaxsnn.quant.agreement import measure
-from jaxsnn.quant.batches import require_host, run_batch
+from jaxsnn.quant.batches import run_batch
 from jaxsnn.quant.comparison import compare
 from jaxsnn.quant.margins import require_spikes
 from jaxsnn.quant.wording import listing, plain
@@ -49,7 +49,8 @@ class WordLengths:
         """Agreement against word length."""
         from jaxsnn.plots.word_lengths import plot_word_lengths
 
-        return plot_word_lengths(self)
+        title = f"The narrowest format that keeps the {self.keep}: {self.format or 'none of these'}"
+        return plot_word_lengths(self.table, self.correlation, self.narrowest[self.keep], title)
 
     def as_dict(self) -> dict[str, Any]:
         found = {name: value for name, value in vars(self).items() if name != "table"}

@@ -11,8 +11,8 @@ import filelock
 import jax
 from flax import serialization
 
-from jaxsnn import hosts
-from jaxsnn.files import PathLike, atomic_path
+from jaxsnn._util import hosts
+from jaxsnn._util.files import PathLike, atomic_path
 
 FORMAT, VERSION = "jaxsnn checkpoint", 1
 FILE = "checkpoint.msgpack"

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsnn import checks
-from jaxsnn.engine.events import Events
-from jaxsnn.engine.poisson import Poisson
-from jaxsnn.pytree import Node
+from jaxsnn._util import checks
+from jaxsnn._util.pytree import Node
+from jaxsnn.network.events import Events
+from jaxsnn.network.poisson import Poisson
 
 Encoder = Callable[[np.ndarray, int], Any]
 

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsnn import checks
+from jaxsnn._util import checks
+from jaxsnn._util.pytree import evolve
 from jaxsnn.engine.chunks import tile_limit
 from jaxsnn.engine.encoding import encode
-from jaxsnn.engine.network import Network
-from jaxsnn.pytree import evolve
+from jaxsnn.network.network import Network
 from jaxsnn.train.dataset import Batch, Dataset
 from jaxsnn.train.objective import Metrics, Objective
 from jaxsnn.train.tiles import TileSum

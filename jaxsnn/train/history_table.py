@@ -7,9 +7,9 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from jaxsnn._util.files import PathLike
 from jaxsnn.data.table import Table, listed
 from jaxsnn.data.table_file import parse_text, read_table
-from jaxsnn.files import PathLike
 
 Histories: TypeAlias = pd.DataFrame | PathLike | Sequence[pd.DataFrame | PathLike]
 

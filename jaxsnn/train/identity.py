@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsnn.digests import digest
-from jaxsnn.engine.events import Events
-from jaxsnn.engine.network import Network
+from jaxsnn._util.digests import digest
+from jaxsnn.network.events import Events
+from jaxsnn.network.network import Network
 from jaxsnn.train.dataset import Dataset
 from jaxsnn.train.trainer import Trainer
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsnn.arithmetic.base import Arithmetic
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.simulation import simulate
+from jaxsnn.drivers.simulation import simulate
+from jaxsnn.network.network import Network
 from jaxsnn.train.selection import WEIGHTS, select
 
 

@@ -11,12 +11,12 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxsnn import checks, hosts
+from jaxsnn._util import checks, hosts
+from jaxsnn._util.console import progress_bar
+from jaxsnn._util.files import PathLike, to_json
+from jaxsnn._util.pytree import evolve
 from jaxsnn.arithmetic.floats import Float
-from jaxsnn.console import progress_bar
-from jaxsnn.engine.network import Network
-from jaxsnn.files import PathLike, to_json
-from jaxsnn.pytree import evolve
+from jaxsnn.network.network import Network
 from jaxsnn.train import checkpoints, identity
 from jaxsnn.train.dataset import Dataset
 from jaxsnn.train.epochs import Tick, evaluate, train_epoch
@@ -49,11 +49,13 @@ class Fit:
         return self.epoch if np.isnan(losses).all() else int(np.nanargmin(losses)) + 1
 
     @property
+    @checks.trusting()
     def net(self) -> Network:
         """The network after the last epoch."""
         return self.trainer.net.with_params(self.state.params)
 
     @property
+    @checks.trusting()
     def best_net(self) -> Network:
         return self.trainer.net.with_params(self.best_params)
 

@@ -7,12 +7,12 @@ import numpy as np
 import optax
 from sklearn.model_selection import train_test_split
 
+from jaxsnn._util.files import PathLike
 from jaxsnn.data.mnist import load_mnist
-from jaxsnn.data.saved_network import load
-from jaxsnn.engine.events import Events
-from jaxsnn.engine.network import Network
-from jaxsnn.files import PathLike
+from jaxsnn.io.saved_network import load
 from jaxsnn.models.coba_ping import ARITHMETIC, DT_MS, LOGITS, STEPS, coba_ping_network
+from jaxsnn.network.events import Events
+from jaxsnn.network.network import Network
 from jaxsnn.train.dataset import Dataset
 from jaxsnn.train.objective import Objective, RatePenalty
 from jaxsnn.train.trainer import Trainer

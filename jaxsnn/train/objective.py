@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxsnn import checks
+from jaxsnn._util import checks
+from jaxsnn._util.pytree import Node, static
 from jaxsnn.arithmetic.names import resolve
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.simulation import Run, simulate
-from jaxsnn.engine.variables import check_path
-from jaxsnn.pytree import Node, static
+from jaxsnn.drivers.simulation import Run, simulate
+from jaxsnn.network.network import Network
+from jaxsnn.network.variables import check_path
 from jaxsnn.train.dataset import Batch, Dataset, input_shapes
 
 Metrics = dict[str, Any]

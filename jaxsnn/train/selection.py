@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsnn import checks
+from jaxsnn._util import checks
 
 Constraint = str | tuple[float | None, float | None]
 Patterns = str | Iterable[str]

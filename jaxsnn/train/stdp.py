@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsnn.engine.network import Network
-from jaxsnn.engine.projections import Dense
-from jaxsnn.engine.simulation import simulate
-from jaxsnn.pytree import static
+from jaxsnn._util.pytree import static
+from jaxsnn.drivers.simulation import simulate
+from jaxsnn.network.network import Network
+from jaxsnn.network.projections import Dense
 from jaxsnn.train.dataset import Batch
 from jaxsnn.train.objective import Metrics, Objective
 

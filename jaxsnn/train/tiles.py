@@ -10,9 +10,9 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxsnn import parallel
-from jaxsnn.engine.events import Events
-from jaxsnn.pytree import evolve
+from jaxsnn._util import parallel
+from jaxsnn._util.pytree import evolve
+from jaxsnn.network.events import Events
 
 _AXIS = "tiles"
 

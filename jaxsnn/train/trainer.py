@@ -9,9 +9,9 @@ import optax
 from flax.training import train_state
 from jax import Array
 
+from jaxsnn._util.pytree import Node, static
 from jaxsnn.arithmetic.aware import Aware
-from jaxsnn.engine.network import Network
-from jaxsnn.pytree import Node, static
+from jaxsnn.network.network import Network
 from jaxsnn.quant.clipping import clip
 from jaxsnn.train.dataset import Batch
 from jaxsnn.train.objective import Metrics, Objective

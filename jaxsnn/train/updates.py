@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsnn import checks
+from jaxsnn._util import checks
+from jaxsnn._util.pytree import evolve
 from jaxsnn.engine.chunks import tile_limit
-from jaxsnn.pytree import evolve
 from jaxsnn.train.dataset import Batch
 from jaxsnn.train.objective import Metrics
 from jaxsnn.train.tiles import TileSum

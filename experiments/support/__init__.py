@@ -1,0 +1,1 @@
+"""What only the experiments use: their options, statistics and figures."""

@@ -1,0 +1,225 @@
+"""Running a network: `init`, `step` and `simulate`. All three work inside jit, vmap and grad."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsnn._util import checks
+from jaxsnn._util.console import progress_bar
+from jaxsnn._util.pytree import Node, array_module, evolve, is_traced, on_host, static
+from jaxsnn.arithmetic.base import Arithmetic
+from jaxsnn.drivers import host, recording, traced
+from jaxsnn.drivers.recording import Record
+from jaxsnn.drivers.segments import Segment
+from jaxsnn.engine import chunks, lanes
+from jaxsnn.engine import state as states
+from jaxsnn.engine.encoding import arithmetic_for, encode
+from jaxsnn.engine.feeds import Inputs, check_inputs, kind_for, widen
+from jaxsnn.engine.state import State
+from jaxsnn.network.network import Network
+from jaxsnn.network.poisson import Poisson
+from jaxsnn.network.variables import check_path
+
+_VAST_HISTORY = 2**20
+
+
+class Run(Node):
+    """What one call of `simulate` gave. A batch of inputs adds a first axis to every array."""
+
+    counts: dict[str, Any]  # spikes per neuron, by spiking population
+    traces: dict[str, Any]  # [steps, neurons] by recorded path, in the arithmetic's own values
+    means: dict[str, Any]  # real numbers per neuron, by path
+    overflows_in: dict[str, Any]  # by population and input
+    state: State
+    steps: int = static()
+
+    @property
+    def overflows(self) -> Any:
+        """How often a value left the format's range."""
+        return _total(array_module(self.overflows_in).stack(list(self.overflows_in.values()), axis=-1))
+
+
+def simulate(
+    net: Network,
+    inputs: Any = None,
+    arithmetic: str | Arithmetic | None = None,
+    *,
+    steps: int | None = None,
+    state: State | None = None,
+    record: str | Record | Iterable[str | Record] | None = None,
+    mean: str | Iterable[str] = (),
+    lengths: Any = None,
+    chunk: int | None = None,
+    progress: bool = False,
+) -> Run:
+    """Run `net` on `inputs`.
+
+    Args:
+        inputs: [steps, channels] or [batch, steps, channels] of booleans, counts or real values; `Events`;
+            a `Poisson` encoder; a dict of those, by input name; or None.
+        arithmetic: "float32", "float64", "Qm.n", a `Fixed` or a `Float`. By default that of the
+            state or of a quantized network, else float32.
+        steps: How long to run, where no input tells.
+        state: Where to carry on from: `run.state`, or the result of `init`.
+        record: Paths such as "out.spikes" and "out.v", or `Record`s.
+        mean: Paths to average over the steps, without recording them.
+        lengths: Each sample's own number of steps. Later steps are left out of counts and means.
+        chunk: The steps that are scheduled and checkpointed together. It changes no fixed-point result.
+        progress: Show a progress bar, outside transformations.
+
+    Outside transformations the results are NumPy arrays, spikes are booleans and counts are integers.
+    Inside, a float arithmetic gives spikes and counts as floats, so that gradients pass.
+    """
+    arithmetic = arithmetic_for(net, getattr(state, "arithmetic", None) if arithmetic is None else arithmetic)
+    with arithmetic.precision():
+        inputs = check_inputs(net, inputs, steps)
+        inputs = evolve(inputs, batch=inputs.batch or getattr(state, "batch", ()))
+        records = recording.check_records(net, record)
+        watch = lanes.Watch(
+            {path: r.neurons for path, r in records.items()}, _check_means(net, mean), check_lengths(lengths, inputs)
+        )
+        shapes = {path: recording.shape_of(net, r, inputs.batch, inputs.steps) for path, r in records.items()}
+        pure = not on_host() or is_traced((net, inputs, state, watch))
+        running = arithmetic if pure else arithmetic.without_gradients()
+        sizes = {p: math.prod(shapes[p]) * _itemsize(p, running) for p, r in records.items() if r.form == "dense"}
+        recording.check_memory(sizes)
+        setup, start = lanes.prepare([encode(net, running)], inputs, watch, state)
+        clock = start.lanes[0].state.clock
+        if not is_traced(clock) and int(clock) + inputs.steps > checks.INT32_MAX:
+            raise ValueError(f"the clock would pass {checks.INT32_MAX:,} steps")
+        if pure:
+            end, traces = _run_traced(setup, start, inputs.steps, chunk, records)
+        else:
+            recorders = {path: recording.Recorder(records[path], shapes[path]) for path in records}
+            end, traces = _run_on_host(setup, start, inputs.steps, chunk, recorders, progress)
+        return _result(end.lanes[0], state, traces, watch, inputs.steps, arithmetic)
+
+
+def init(
+    net: Network, arithmetic: str | Arithmetic | None = None, *, batch: int | None = None, input_dtype: Any = bool
+) -> State:
+    """The state before the first step, for one sample or a batch.
+
+    The state holds the past of an input that has a delay, and widens it as other dtypes arrive. The carry
+    of a `lax.scan` can't change, so there give the `input_dtype` from the start.
+    """
+    arithmetic = arithmetic_for(net, arithmetic)
+    with arithmetic.precision():
+        shape = () if batch is None else (checks.whole_number("batch", batch, low=1),)
+        state = states.start(encode(net, arithmetic), arithmetic, shape, shape)
+        delayed = state.history.keys() - net.populations.keys()
+        widened = {name: widen(state.history[name], kind_for(input_dtype), arithmetic) for name in delayed}
+        return evolve(state, history=state.history | widened)
+
+
+def step(
+    net: Network, state: State, inputs: Any = None, arithmetic: str | Arithmetic | None = None
+) -> tuple[State, dict[str, Any]]:
+    """One step on inputs of [channels] or [batch, channels]: the next state, and each population's output.
+
+    The arithmetic defaults to the one that the state was made for.
+    """
+    outputs = {name: f"{name}.{p.output}" for name, p in net.populations.items()}
+    inputs = jax.tree.map(
+        lambda x: x if isinstance(x, Poisson) else array_module(x).asarray(x)[..., None, :],
+        inputs,
+        is_leaf=lambda x: isinstance(x, list | tuple | Poisson),
+    )
+    run = simulate(net, inputs, arithmetic, steps=1, state=state, record=outputs.values())
+    return run.state, {name: run.traces[path][..., 0, :] for name, path in outputs.items()}
+
+
+def check_lengths(lengths: Any, inputs: Inputs) -> Any:
+    if lengths is None:
+        return None
+    lengths = checks.whole_numbers("lengths", lengths, inputs.steps)
+    if lengths.shape != inputs.batch:
+        raise ValueError(f"lengths has shape {lengths.shape}; expected {inputs.batch}, one per sample")
+    return lengths
+
+
+def _check_means(net: Network, mean: str | Iterable[str]) -> tuple[str, ...]:
+    paths = [mean] if isinstance(mean, str) else list(mean)
+    for path in paths:
+        check_path(net, path, "mean")
+    return tuple(sorted(set(paths)))
+
+
+def _itemsize(path: str, arithmetic: Arithmetic) -> int:
+    spikes = path.endswith(".spikes")
+    return (arithmetic.spike_dtype if spikes else arithmetic.observe(arithmetic.encode(np.zeros(()))).dtype).itemsize
+
+
+def _run_traced(
+    setup: lanes.Setup, start: lanes.Progress, steps: int, chunk: int | None, records: dict[str, Record]
+) -> tuple[lanes.Progress, dict[str, Any]]:
+    for path, record in records.items():
+        if record.form != "dense":
+            raise ValueError(f"{path!r} can't be recorded as {record.form} inside jit, vmap or grad; record it densely")
+    end, (traces,) = traced.run(setup, start, steps, chunks.check(chunk))
+    return end, {path: jnp.moveaxis(trace, 0, -2) for path, trace in traces.items()}
+
+
+def _run_on_host(
+    setup: lanes.Setup,
+    start: lanes.Progress,
+    steps: int,
+    chunk: int | None,
+    recorders: dict[str, recording.Recorder],
+    show: bool,
+) -> tuple[lanes.Progress, dict[str, Any]]:
+    with progress_bar("Simulating", steps, show) as tick:
+
+        def on_segment(segment: Segment) -> None:
+            for path, trace in segment.recorded[0].items():
+                recorders[path].add(segment.start, np.asarray(trace)[: segment.steps], segment.columns.get(path))
+            tick(segment.steps)
+
+        end = host.drive(setup, start, steps, chunk, on_segment=on_segment)
+    return end, {path: recorder.result() for path, recorder in recorders.items()}
+
+
+def _result(
+    lane: lanes.Lane,
+    before: State | None,
+    traces: dict[str, Any],
+    watch: lanes.Watch,
+    steps: int,
+    arithmetic: Arithmetic,
+) -> Run:
+    means = {}
+    for path in watch.means:
+        totals, unit = lane.totals(path)
+        taken = steps if watch.lengths is None else array_module(watch.lengths).maximum(watch.lengths, 1)[..., None]
+        xp, dtype = array_module(totals, taken), totals.dtype if totals.dtype.kind == "f" else float
+        means[path] = xp.asarray(totals, dtype) * unit / xp.asarray(taken, dtype)
+    overflows = overflows_of(lane.state)
+    if before is not None:
+        overflows = {
+            name: count - earlier
+            for (name, count), earlier in zip(overflows.items(), overflows_of(before).values(), strict=True)
+        }
+    # A state like `init`'s can be the carry of a user's scan, but a vast delay buffer is better left boolean.
+    vast = sum(past.size for past in jax.tree.leaves(lane.state.history)) > _VAST_HISTORY
+    state = evolve(lane.state, arithmetic=arithmetic) if vast else states.adopted(lane.state, arithmetic)
+    return Run(lane.counts, traces, means, overflows, state, steps)
+
+
+def overflows_of(state: State) -> dict[str, Any]:
+    """The overflows since the start, by population and input."""
+    leading = jax.tree.leaves(state.variables)[0].shape[:-1]
+    return {
+        name: _total(tallies.get("overflows", np.zeros((*leading, 1), np.int32)))
+        for name, tallies in sorted(state.tallies.items())
+    }
+
+
+def _total(counts: Any) -> Any:
+    if not is_traced(counts):
+        return np.sum(np.asarray(counts), axis=-1, dtype=np.int64)
+    # Traced totals are int32, and stop at the top rather than wrap.
+    return jnp.where(jnp.sum(counts, -1, jnp.float32) < 2e9, jnp.sum(counts, -1, jnp.int32), checks.INT32_MAX)

@@ -1,0 +1,1 @@
+"""Networks as files: saved networks, NIR and hardware export."""

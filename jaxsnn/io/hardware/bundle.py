@@ -1,0 +1,204 @@
+"""Export a fixed-point network and its test vectors. docs/interchange.md gives the format."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxsnn._util import hosts
+from jaxsnn._util.files import PathLike, write_json
+from jaxsnn._util.numpy_files import write_arrays
+from jaxsnn._util.paths import field_of, owner_of
+from jaxsnn.arithmetic.base import Arithmetic
+from jaxsnn.arithmetic.fixed import Fixed
+from jaxsnn.arithmetic.names import resolve_fixed
+from jaxsnn.drivers.simulation import Run, init, simulate
+from jaxsnn.engine.encoding import quantize
+from jaxsnn.engine.feeds import check_inputs, narrowest_kind
+from jaxsnn.io.hardware.hex_files import write_hex
+from jaxsnn.io.hardware.listing import list_step
+from jaxsnn.network import schedule
+from jaxsnn.network.events import Events
+from jaxsnn.network.network import Network, require_host
+from jaxsnn.network.neuron import Countdown
+from jaxsnn.network.poisson import Poisson
+from jaxsnn.network.projections import Dense
+
+FORMAT = "jaxsnn hardware export"
+VERSION = 1
+_ROUNDING = {
+    "floor": "down: an arithmetic shift right",
+    "nearest": "to the nearest, ties up: add half, then shift right",
+    "even": "to the nearest, ties to the even word",
+    "zero": "toward zero",
+}
+_OVERFLOW = {"saturate": "clamps x to the lowest or highest word", "wrap": "keeps the low bits of x"}
+
+
+def export(
+    net: Network,
+    inputs: Any,
+    folder: PathLike,
+    arithmetic: str | Arithmetic | None = None,
+    *,
+    steps: int | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Write the words of `net`, of `inputs` and of every step's result to `folder`, and return the manifest.
+
+    Each array is in words.npz and in a hex file of its own; manifest.json tells what they are.
+    `arithmetic` is a fixed-point format, by default that of a quantized network.
+    """
+    require_host("export", net, inputs)
+    if (arithmetic := arithmetic or net.encoding) is None:
+        raise ValueError("export needs a fixed-point format such as 'Q16.16', or a quantized network")
+    fixed, folder = resolve_fixed(arithmetic), Path(folder)
+    earlier = _earlier_files(folder)
+    net = quantize(net, fixed)
+    checked = check_inputs(net, inputs, steps)
+    start = init(net).variables
+    kept = {name: [key for key, x in start[name].items() if not isinstance(x, Countdown)] for name in start}
+    paths = {f"{name}.{key}" for name, p in net.populations.items() for key in (*kept[name], p.output)}
+    run = simulate(net, checked, record=sorted(paths), progress=progress)
+
+    words = _Words(fixed)
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "formats": {role: str(fixed.format(role)) for role in ("state", "weight", "coefficient")},  # type: ignore[arg-type]
+        "rounding": fixed.rounding,
+        "overflow": fixed.overflow,
+        "rules": _rules(fixed),
+        "steps": checked.steps,
+        "samples": checked.batch[0] if checked.batch else None,
+        "overflows": int(np.sum(run.overflows)),
+        "order": [name for group in schedule.groups(start, net.projections.values()) for name in group.populations],
+        "inputs": {
+            name: words.add_input(name, _dense(checked.sources[name], checked.steps)[..., :channels], checked.batch)
+            for name, channels, _ in net.inputs
+        },
+        "populations": {name: _population(name, net, start[name], run, words) for name in net.populations},
+        "projections": {name: _projection(name, net, words) for name in net.projections},
+        "arrays": words.layouts,
+    }
+    if not hosts.is_first():
+        return manifest
+    # The manifest goes first and comes last, so that half an export never passes for a whole one.
+    for path in folder / "manifest.json", *earlier:
+        path.unlink(missing_ok=True)
+    write_arrays(folder / "words.npz", words.arrays, compress=True)
+    for key, layout in words.layouts.items():
+        write_hex(folder / layout["file"], words.arrays[key], layout["bits"])
+    write_json(folder / "manifest.json", manifest)
+    return manifest
+
+
+class _Words:
+    """The arrays, under keys that are safe as file names and as Verilog identifiers."""
+
+    def __init__(self, fixed: Fixed) -> None:
+        self.fixed = fixed
+        self.arrays: dict[str, np.ndarray] = {}
+        self.layouts: dict[str, dict[str, Any]] = {}
+
+    def add(self, owner: str, field: str, words: Any, role: Any = None) -> str:
+        """Words in the format of a `role`, or plain integers in as many bits as they need. It returns their key."""
+        words = np.asarray(words)
+        key = re.sub(r"\W|^(?=\d)", "_", f"{owner[:60]}_{field[:60]}", flags=re.ASCII).lower()
+        while key in self.arrays:
+            key = f"{key}_{len(self.arrays)}"
+        if role in (None, "steps"):
+            signed = bool(words.min(initial=0) < 0)
+            bits, fraction_bits = 32 if signed else max(1, int(words.max(initial=0)).bit_length()), 0
+        else:
+            signed, bits, fraction_bits = True, self.fixed.format(role).bits, self.fixed.format(role).fraction_bits
+        self.arrays[key] = words
+        self.layouts[key] = {
+            "file": f"{key}.hex",
+            "shape": list(words.shape),
+            "bits": bits,
+            "fraction_bits": fraction_bits,
+            "signed": signed,
+        }
+        return key
+
+    def add_input(self, name: str, values: np.ndarray, batch: tuple[int, ...]) -> str:
+        values = np.broadcast_to(values, (*batch, *values.shape[-2:]))
+        if (kind := narrowest_kind(values, self.fixed)) is None:
+            return self.add(name, "values", self.fixed.encode(values), "state")
+        return self.add(name, "spikes", values.astype(kind))
+
+
+def _earlier_files(folder: Path) -> list[Path]:
+    """The hex files of an earlier export, which a test bench would load as if they were the new one's."""
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file; expected a folder for the export")
+    if not (path := folder / "manifest.json").exists():
+        return []
+    with suppress(ValueError, KeyError, TypeError):
+        if (manifest := json.loads(path.read_bytes()))["format"] == FORMAT:
+            return [file for file in folder.glob("*.hex") if file.stem in manifest["arrays"]]
+    raise ValueError(f"{path} is not from an earlier export, so it was left alone; use another folder")
+
+
+def _rules(fixed: Fixed) -> dict[str, str]:
+    return {
+        "words": "A word w stands for w / 2^fraction_bits, and the rules speak of those values.",
+        "files": "A hex file has a word per line, in row-major order, in two's complement if it is signed.",
+        "round": f"round(x) brings the exact x to a multiple of 2^-{fixed.state.fraction_bits}, "
+        f"{_ROUNDING[fixed.rounding]}.",
+        "fit": f"fit(x) is round(x) in the range of {fixed.state}: it {_OVERFLOW[fixed.overflow]}. Nothing else "
+        "overflows, so sums and products need as many bits as they take.",
+        "phi": "phi(x) is round((1 - exp(-x)) / x), by the integer polynomials of jaxsnn.arithmetic.exponential.",
+        "projections": "At step t a projection brings each target round(the exact sum of weight * the source's output "
+        "at step t - delay). Outputs before step 0 are 0. Dense weights are [source, target].",
+        "populations": "Each sample begins at `start`. In a step, populations run in `order`, and each neuron runs "
+        "the lines of `step`: c holds its operands, state its variables from the step before, and inputs "
+        "the sum of what projections bring to each port. `expected` has the results.",
+    }
+
+
+def _dense(source: Any, steps: int) -> np.ndarray:
+    if isinstance(source, Poisson):
+        return np.asarray(source.draw(steps))
+    return source.to_dense() if isinstance(source, Events) else source
+
+
+def _population(name: str, net: Network, start: Mapping[str, Any], run: Run, words: _Words) -> dict[str, Any]:
+    population = net.populations[name]
+    traces = {field_of(path): x for path, x in run.traces.items() if owner_of(path) == name}
+    return {
+        "model": type(population.model).__name__,
+        "size": population.size,
+        "ports": population.model.ports,
+        "output": population.output,
+        "step": list_step(population, start, words.fixed),
+        "operands": {
+            key: words.add(name, key, np.broadcast_to(population.operands[key], population.size), role)
+            for key, role in population.roles
+        },
+        "start": {
+            key: words.add(name, f"{key}_start", *((x.left,) if isinstance(x, Countdown) else (x, "state")))
+            for key, x in start.items()
+        },
+        "expected": {key: words.add(name, key, x, None if key == "spikes" else "state") for key, x in traces.items()},
+    }
+
+
+def _projection(name: str, net: Network, words: _Words) -> dict[str, Any]:
+    p = net.projections[name]
+    described = {
+        "kind": type(p).__name__,
+        "source": p.source,
+        "target": p.target,
+        "port": p.port or net.populations[p.target].model.ports[0],
+        "weights": words.add(name, "weights", p.weights, "weight"),
+    }
+    if isinstance(p, Dense):
+        return described | {"delay": p.delay}
+    edges = {"pre": p.pre, "post": p.post, "delays": np.broadcast_to(p.delay, p.pre.shape).astype(np.int32)}
+    return described | {key: words.add(name, key, column) for key, column in edges.items()}

@@ -1,0 +1,1 @@
+"""Networks from and for other tools, in the Neuromorphic Intermediate Representation."""

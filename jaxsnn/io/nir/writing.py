@@ -1,0 +1,136 @@
+"""Networks as NIR graphs, whose forward-Euler steps of dt are the network's own steps."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import nir
+import numpy as np
+from scipy import sparse
+
+from jaxsnn._util import checks
+from jaxsnn._util.files import PathLike, atomic_path
+from jaxsnn._util.paths import owner_of
+from jaxsnn.io.nir.graph import check_size
+from jaxsnn.io.nir.neurons import NEURONS
+from jaxsnn.io.nir.reading import check_dt, unused_name
+from jaxsnn.network.network import Network
+from jaxsnn.network.projections import Dense
+from jaxsnn.network.variables import decision_path
+
+
+def to_nir(
+    net: Network,
+    dt: float,
+    path: PathLike | None = None,
+    *,
+    outputs: str | Iterable[str] | None = None,
+    ignore_reset: bool = False,
+) -> nir.NIRGraph:
+    """The NIR graph of `net`, where a step lasts `dt` seconds. It is written to `path` if one is given.
+
+    Args:
+        outputs: The populations that get an Output node. By default, the one that no other hears.
+        ignore_reset: Export a subtractive reset as NIR's reset to zero. Only `from_nir` puts it back by itself.
+    """
+    check_dt(dt)
+    if not isinstance(net, Network) or net.encoding is not None:
+        raise ValueError("expected an snn.Network that is not quantized: NIR has no fixed-point formats")
+    outputs = outputs or owner_of(decision_path(net, None) or "")
+    if not outputs:
+        raise ValueError(f"no one population is clearly the output; pass outputs= from {list(net.populations)}")
+    outputs = [outputs] if isinstance(outputs, str) else list(outputs)
+    sizes = net.sizes
+    inputs = {each.name: each.channels for each in net.inputs} or {unused_name("input", sizes): 1}
+    nodes: dict[str, Any] = {name: nir.Input(np.array([size])) for name, size in inputs.items()}
+    edges: list[tuple[str, str]] = []
+
+    def chain(source: str, target: str | None, links: dict[str, Any]) -> None:
+        names = [source]
+        for name, node in links.items():
+            names.append(unused_name(name, [*nodes, *sizes]))
+            nodes[names[-1]] = node
+        edges.extend(itertools.pairwise([*names, target] if target else names))
+
+    for target, model in net.populations.items():
+        try:
+            nodes[target], bias = _neuron(model, dt, ignore_reset)
+            incoming = [
+                (name, p.source, delay, weight)
+                for name, p in net.projections.items()
+                if p.target == target
+                for delay, weight in _matrices(p, sizes[p.source], model.size)
+            ]
+        except ValueError as error:
+            raise ValueError(f"population {target!r} can't be written as NIR: {error}") from None
+        if not incoming or not net.inputs:  # NIR wants every node to be fed from an input
+            source, size = next(iter(inputs.items()))
+            incoming.append((f"{target}_bias", source, 0, np.zeros((model.size, size))))
+        for name, source, delay, weight in incoming:
+            # Readers give a loop one step of delay by themselves, and few of them know Delay nodes.
+            implied = delay == (1 if source == target else 0)
+            wait = {} if implied else {f"{name}_delay": nir.Delay(np.full(sizes[source], delay * dt))}
+            chain(source, target, wait | {name: nir.Affine(weight, bias) if bias.any() else nir.Linear(weight)})
+            bias = np.zeros(0)
+    for name in outputs:
+        checks.one_of("an output", name, net.populations)
+        chain(name, None, {"output" if len(outputs) == 1 else f"{name}_output": nir.Output(np.array([sizes[name]]))})
+    if bad := [name for name in nodes if "/" in name or "\0" in name or name == "."]:
+        raise ValueError(f"{bad[0]!r} can't name a NIR node, since a NIR file keeps each node in a folder of its name")
+
+    graph = nir.NIRGraph(nodes, edges, {"dt": dt}, type_check=False)
+    if path is not None:
+        with atomic_path(path) as scratch:
+            nir.write(scratch, graph)
+    return graph
+
+
+def _neuron(model: Any, dt: float, ignore_reset: bool) -> tuple[Any, np.ndarray]:
+    """The node, and the bias that it leaves to an Affine node before it."""
+    if type(model) not in NEURONS.values():
+        raise ValueError(f"NIR has no {type(model).__name__} neuron")
+    p = {
+        field.name: np.broadcast_to(value, model.size).astype(np.float64)
+        for field in dataclasses.fields(model)
+        if "role" in field.metadata and (value := getattr(model, field.name)) is not None
+    }
+    fields: dict[str, Any] = {}
+    kind = "LI"
+    if model.output == "spikes":
+        if np.any(p.get("refractory", 0) > 1):
+            raise ValueError("NIR has no refractory period")
+        if model.reset != "zero" and not ignore_reset:
+            raise ValueError(f"NIR has no {model.reset!r} reset; ignore_reset=True writes it as a reset to zero")
+        # NIR fires on v > threshold. Reaching a number is passing the one just below it.
+        threshold = p["threshold"] if model.strict else np.nextafter(p["threshold"], -np.inf)
+        fields, kind = {"v_threshold": threshold, "v_reset": p.get("reset_value", np.zeros(model.size))}, "LIF"
+        fields["metadata"] = {"jaxsnn": {"reset": model.reset, "strict": model.strict}}
+
+    def time_constant(name: str) -> np.ndarray:
+        checks.refuse_where(name, p[name], (p[name] < 0) | (p[name] >= 1), "from 0 to below 1, which has a finite τ")
+        return dt / (1 - p[name])
+
+    if "current_decay" in p:
+        tau, tau_syn = time_constant("decay"), time_constant("current_decay")
+        fields |= {"tau_mem": tau, "tau_syn": tau_syn, "r": tau / dt, "w_in": tau_syn / dt}
+        return getattr(nir, f"Cuba{kind}")(**fields, v_leak=p["bias"] * tau / dt), p.get("current_bias", np.zeros(0))
+    if (p["decay"] == 1).all():
+        return getattr(nir, kind[1:])(**fields, r=np.full(model.size, 1 / dt)), p["bias"]
+    tau = time_constant("decay")
+    return getattr(nir, kind)(**fields, tau=tau, r=tau / dt, v_leak=np.zeros(model.size)), p["bias"]
+
+
+def _matrices(projection: Any, sources: int, targets: int) -> Iterator[tuple[int, np.ndarray]]:
+    """The weights at each delay, as [target, source]."""
+    check_size("weights as dense matrices, which are all that NIR has", sources * targets * len(projection.delays))
+    weights = np.asarray(projection.weights, np.float64) * np.float64(
+        1 if projection.scale is None else projection.scale
+    )
+    if isinstance(projection, Dense):
+        yield projection.delay, np.ascontiguousarray(weights.T)
+        return
+    for delay in projection.delays:
+        own = np.broadcast_to(projection.delay == delay, weights.shape)
+        edges = (weights[own], (projection.post[own], projection.pre[own]))
+        yield delay, sparse.coo_array(edges, (targets, sources)).toarray()

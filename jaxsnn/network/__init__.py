@@ -1,0 +1,1 @@
+"""What users describe: neurons, projections, networks and inputs."""

@@ -1,1 +1,0 @@
-"""Whole studies that the experiments and the command both run."""
