@@ -8,7 +8,8 @@ import typer
 
 import jaxsnn as snn
 from jaxsnn._util import hosts
-from jaxsnn._util.results import write_figure, write_summary, write_table
+from jaxsnn._util.files import check_replaceable
+from jaxsnn._util.results import check_results_folder, write_figure, write_summary, write_table
 from jaxsnn.models.coba_ping import DT_MS
 from jaxsnn.plots.raster import plot_trial
 from jaxsnn.spectra import population_spectrum
@@ -40,6 +41,10 @@ def main(
     epochs = protocol.epochs if epochs is None else epochs
     out = out or Path("out/coba_ping") / (f"{model}_quick" if quick else model)
     settings: dict[str, Any] = {"model": model, "quick": quick, "rate_ceiling": rate_ceiling}
+    check_results_folder(out, "rate_ceiling", {"history.csv": COLUMNS}, ["raster.png", "spectrum.png"])
+    for seed in seeds:
+        network_file = seed_folder(out, seed) / mnist_study.NETWORK_FILE
+        check_replaceable(network_file, lambda path: path.with_name(checkpoints.FILE).exists())
     nets = {seed: protocol.network(model, seed) for seed in seeds}
 
     with checkpoints.claim(out):

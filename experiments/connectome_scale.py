@@ -10,7 +10,7 @@ import typer
 import jaxsnn as snn
 from jaxsnn._util import parallel
 from jaxsnn._util.console import progress_bar
-from jaxsnn._util.results import write_figure, write_summary, write_table
+from jaxsnn._util.results import check_results_folder, write_figure, write_summary, write_table
 from support import graphs, script
 from support.connectome_plots import plot_scale
 
@@ -32,6 +32,8 @@ def main(
 ) -> None:
     """Compare the arithmetics on the most connected 1,000, 10,000 and 50,000 neurons, and on all."""
     fmt = snn.Fixed(arithmetic)
+    tables = {"scales.csv": " ".join(SHOWN), "neuron_margins.csv": "id margin R"}
+    check_results_folder(out, "scales", tables, ["scale.png"])
     graph = graphs.choose_graph(connections, neurons, partial, synthetic, quick, data)
     print(graph.description)
     largest = min(len(graph.ids), 2000) if quick else len(graph.ids)

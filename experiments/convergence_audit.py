@@ -9,7 +9,7 @@ import pandas as pd
 import typer
 
 from jaxsnn._util.console import progress_bar
-from jaxsnn._util.results import write_figure, write_summary, write_table
+from jaxsnn._util.results import check_results_folder, write_figure, write_summary, write_table
 from jaxsnn.train import audit_convergence, read_history
 from jaxsnn.train.audit_plots import plot_endpoints, plot_training
 from support import script
@@ -32,13 +32,16 @@ def main(
         window = min(window, max(2, int(history.groupby(["model", "seed"]).size().min())))
     audit = audit_convergence(history, window, accuracy_tolerance, rate_tolerance)
 
-    write_table(out / "audit.csv", audit.runs)
     figures = [(f"training_{model}", plot_training(audit, model)) for model in audit.summary]
     figures.append(("endpoints", plot_endpoints(audit)))
+    stems = [re.sub(r"[^\w-]+", "_", name, flags=re.ASCII)[:80] for name, _ in figures]
+    files = [f"{number}_{stem}.png" for number, stem in enumerate(stems, 1)]
+    check_results_folder(out, "histories", {"audit.csv": "model seed accuracy_stable epoch_99"}, files)
+
+    write_table(out / "audit.csv", audit.runs)
     with progress_bar("Drawing", len(figures)) as advance:
-        for number, (name, figure) in enumerate(figures, 1):
-            stem = re.sub(r"[^\w-]+", "_", name, flags=re.ASCII)[:80]
-            write_figure(out / f"{number}_{stem}.png", figure)
+        for file, (_, figure) in zip(files, figures, strict=True):
+            write_figure(out / file, figure)
             advance(1)
     settings = {
         "histories": histories or "synthetic",

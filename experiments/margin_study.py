@@ -10,7 +10,7 @@ import typer
 
 import jaxsnn as snn
 from jaxsnn._util import checks
-from jaxsnn._util.results import write_figure, write_summary, write_table
+from jaxsnn._util.results import check_results_folder, write_figure, write_summary, write_table
 from jaxsnn.cli.corpus import sweep_corpus
 from jaxsnn.models import corpus
 from support import script
@@ -18,6 +18,11 @@ from support.margin_plots import plot_aucs, plot_coverage
 from support.scoring import NetworkBootstrap, held_out_scores
 
 CORRELATION = 0.99
+TABLES = {
+    "aucs.csv": "format drive predictor target failures auc",
+    "findings.csv": "format drive case count of share",
+    "sweeps/configurations.csv": "format drive architecture spikes_identical held_out",
+}
 PREDICTORS = [
     ("R", "R", "spikes"),
     ("R", "R", "rates"),
@@ -35,6 +40,7 @@ def main(
     quick: script.Quick = False,
 ) -> None:
     """Score the margin predictors and the certificate on the corpus. The same command resumes."""
+    check_results_folder(out, "drives", TABLES, ["aucs.png", "coverage.png"])
     formats = formats or (["Q8.8"] if quick else ["Q16.16", "Q8.8"])
     formats = list(dict.fromkeys(str(snn.Fixed(name)) for name in formats))
     drives = list(dict.fromkeys(drives or corpus.DRIVES[: 1 if quick else None]))

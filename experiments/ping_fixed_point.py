@@ -10,7 +10,7 @@ import typer
 
 import jaxsnn as snn
 from jaxsnn._util.digests import digest
-from jaxsnn._util.results import write_figure, write_summary, write_table
+from jaxsnn._util.results import check_results_folder, write_figure, write_summary, write_table
 from jaxsnn.arithmetic.names import resolve_fixed
 from jaxsnn.models.coba_ping import DT_MS, LOGITS
 from jaxsnn.spectra import gamma_peak
@@ -49,6 +49,8 @@ def main(
     The same command carries on where a stopped run left off.
     --quick runs small untrained networks on random pixels, so it needs no files.
     """
+    tables = {"results.csv": "data model seed format median_identical_ms peak_hz_fixed"}
+    check_results_folder(out, "more_fragile", tables, ["formats.png"])
     names = formats or (FORMATS[1:2] if quick else FORMATS)
     fixed = [snn.Fixed(resolve_fixed(name).state, rounding) for name in names]
     source = "stand-in: untrained networks, random pixels" if quick else "trained networks, MNIST validation images"

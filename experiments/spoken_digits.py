@@ -13,7 +13,7 @@ from sklearn.model_selection import train_test_split
 
 import jaxsnn as snn
 from jaxsnn import train
-from jaxsnn._util.results import write_figure, write_summary, write_table
+from jaxsnn._util.results import check_results_folder, write_figure, write_summary, write_table
 from jaxsnn.arithmetic.names import resolve_fixed
 from jaxsnn.arithmetic.surrogates import Surrogate
 from jaxsnn.models.spoken_digits import ADAPTIVE_BOUNDS, spoken_digits_network
@@ -32,6 +32,11 @@ BINS = 100
 VALIDATION_SHARE = 0.1
 STDP_RATE, STDP_BOUND = 1e-4, 0.25
 QUANTILES = (0.0001, 0.001, 0.01, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
+TABLES = {
+    "results.csv": "data run network training surrogate accuracy_fixed",
+    "margins.csv": "data run network training surrogate quantile",
+    "history.csv": "data run network training surrogate train_loss",
+}
 PANELS = {
     "accuracy_fixed": "Test accuracy (%)",
     "same_decision": "Same decision as float64 (%)",
@@ -66,6 +71,7 @@ def main(
 
     The same command carries on where a stopped run left off.
     """
+    check_results_folder(out, "controls", TABLES, ["formats.png", "margins.png"])
     seeds = list(dict.fromkeys(seeds or ([0] if quick else [0, 1, 2])))
     epochs = epochs or (1 if quick else 50)
     fixed = [resolve_fixed(name) for name in formats or (FORMATS[::4] if quick else FORMATS)]

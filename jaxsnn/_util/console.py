@@ -23,4 +23,6 @@ def one_line_errors() -> Iterator[None]:
     try:
         yield
     except (ValueError, OSError, MemoryError) as error:
-        sys.exit("error: " + " ".join(str(error).split()))
+        named = isinstance(error, OSError) and error.filename
+        message = f"{error.filename}: {error.strerror}" if named else str(error) or "out of memory"  # type: ignore[union-attr]
+        sys.exit("error: " + " ".join(message.split()))

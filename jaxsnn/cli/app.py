@@ -13,6 +13,7 @@ from typer import Argument, Option
 import jaxsnn as snn
 from jaxsnn._util import hosts
 from jaxsnn._util.console import one_line_errors
+from jaxsnn._util.files import check_replaceable
 from jaxsnn.cli.model import Model, open_model
 from jaxsnn.cli.options import Data, Json, Numbers, Overflow, Rounding, Show, with_groups
 
@@ -70,15 +71,17 @@ def run(
     record: Annotated[list[str] | None, Option(metavar="PATH", help="Also keep a variable, such as out.v.")] = None,
 ) -> None:
     """Run a network in one arithmetic. The plot is a raster."""
-    from jaxsnn._util.numpy_files import write_arrays
+    from jaxsnn._util.numpy_files import array_names, write_arrays
     from jaxsnn.cli.describe import describe_run
     from jaxsnn.cli.job import open_job
 
     if record and not out:
         raise ValueError("--record needs --out FILE to keep the variable in")
-    if out and out.is_dir():
-        raise ValueError(f"--out is the folder {out}; expected the name of a .npz file")
-    job = open_job(model, data, out)
+    if out and show.plot and out.resolve() == show.plot.resolve():
+        raise ValueError(f"--out and --plot are both {out}; expected a name for each")
+    job = open_job(model, data, out, scored=True)
+    if out:
+        check_replaceable(out, lambda path: array_names(path)[:2] == ["version", "output"])
     if out and not job.decision:
         raise ValueError(f"the network has no single output; pass --decision with one of {list(job.net.populations)}")
     arithmetic, output = numbers.arithmetic(job.net, "float32"), [job.decision] if job.decision else []
@@ -103,17 +106,14 @@ def compare(
     """Compare fixed point with float64: spikes, rates and the decision. The plot shows where they first differ."""
     from jaxsnn.cli.job import open_job
 
-    job = open_job(model, data)
+    job = open_job(model, data, scored=True)
     arithmetic = numbers.arithmetic(job.net)
-    options: dict[str, Any] = {"decision": job.decision, "margins": margins, "progress": True}
+    report = snn.compare(job.net, job.inputs, arithmetic, decision=job.decision, margins=margins, progress=True)
     accuracy, lines = {}, []
-    if job.labels is None:
-        report = snn.compare(job.net, job.inputs, arithmetic, **options)
-    else:
-        scored = snn.evaluate(job.net, job.inputs, job.labels, arithmetic, **options)
-        report = scored.report
-        accuracy = {"accuracy_fixed": scored.accuracy_fixed, "accuracy_float64": scored.accuracy_float64}
-        lines = [f"  {'accuracy':<20}{scored.accuracy_fixed:.2f}% against {scored.accuracy_float64:.2f}%"]
+    if job.labels is not None:
+        fixed, float64 = job.accuracy(report.decision), job.accuracy(report.reference_decision)
+        accuracy = {"accuracy_fixed": fixed, "accuracy_float64": float64}
+        lines = [f"  {'accuracy':<20}{fixed:.2f}% against {float64:.2f}%"]
 
     def draw() -> Any:
         found = report.divergence()

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from jaxsnn._util.results import write_figure, write_summary, write_table
+from jaxsnn._util.results import check_results_folder, write_figure, write_summary, write_table
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.names import resolve
 from jaxsnn.models import corpus
@@ -54,6 +54,8 @@ def run_rate_sweep(
 ) -> dict[str, Any]:
     """Run or resume the sweep, write its tables and figures to `out`, and return the summary."""
     arithmetic = resolve(arithmetic)
+    tables = {"configurations.csv": "architecture seed decay threshold spikes_identical first_divergence"}
+    check_results_folder(out, "drive", tables, ["agreement.png", "maps.png"])
     size: dict[str, Any] = (
         {"seeds": [0], "points": 5, "steps": 200}
         if quick

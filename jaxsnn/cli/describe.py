@@ -69,7 +69,7 @@ def describe_run(job: Job, run: snn.Run, arithmetic: Any) -> tuple[str, dict[str
     if job.decision:
         found["decision"] = run.means[job.decision].argmax(-1)
     if job.labels is not None:
-        found["accuracy"] = 100 * np.mean(found["decision"] == job.labels)
+        found["accuracy"] = job.accuracy(found["decision"])
     with np.printoptions(threshold=30, linewidth=200):
         lines = [f"{name}: {_cell(x)}{'%' * (name == 'accuracy')}" for name, x in found.items() if x is not None]
     text = "\n".join([f"{arithmetic}, {job}", "", table("population", rows), "", *lines])

@@ -1,6 +1,7 @@
 """The network and the input that a command line names."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from jaxsnn._util.paths import owner_of
 from jaxsnn.cli.model import Model, open_model
 from jaxsnn.cli.options import Data
 from jaxsnn.data.input_files import read_input_file
+from jaxsnn.data.input_labels import WITHOUT
 from jaxsnn.engine.feeds import Inputs, check_inputs
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ class Job:
     net: snn.Network
     inputs: Inputs
     decision: str | None
-    labels: np.ndarray | None  # where the file has an output neuron for each sample
+    labels: np.ndarray | None  # the right output neuron for each sample, if the command scores the run
     reading: Any  # how a NIR file was read
 
     @property
@@ -40,6 +42,10 @@ class Job:
             self.reading,
         ]
         return "; ".join(map(str, filter(None, notes)))
+
+    def accuracy(self, decisions: Any) -> float:
+        """The percentage of the samples whose decision is their label."""
+        return 100 * float(np.mean(decisions == self.labels))
 
     def spikes(self, form: str) -> dict[str, snn.Record]:
         paths = [f"{name}.spikes" for name, p in self.net.populations.items() if p.output == "spikes"]
@@ -65,7 +71,8 @@ class Job:
         return figure
 
 
-def open_job(model: Model, data: Data, out: Path | None = None) -> Job:
+def open_job(model: Model, data: Data, out: Path | None = None, scored: bool = False) -> Job:
+    """`out` is a file that the command will write. `scored` says that it reports the accuracy, given labels."""
     if (
         out
         and out.exists()
@@ -86,10 +93,23 @@ def open_job(model: Model, data: Data, out: Path | None = None) -> Job:
         key=data.key,
         time_first=data.time_first,
         bin_ms=bin_ms,
+        sensor=data.sensor,
+        labels=data.labels,
         steps=data.steps,
         samples=data.samples,
     )
-    inputs = check_inputs(net, arrays, None)
-    classes = range(net.sizes[owner_of(decision)] if decision else 0)
-    usable = labels is not None and labels.shape == inputs.batch and np.isin(labels, classes).all()
-    return Job(net, inputs, decision, labels if usable else None, reading)
+    labels = _output_neurons(data.input, labels, net, decision) if scored and labels is not None else None
+    return Job(net, check_inputs(net, arrays, None), decision, labels, reading)
+
+
+def _output_neurons(path: Path, labels: np.ndarray, net: snn.Network, decision: str | None) -> np.ndarray | None:
+    if decision is None:
+        warnings.warn(f"the labels of {path} are not scored; pass --decision to name the output", stacklevel=1)
+        return None
+    size = net.sizes[owner_of(decision)]
+    if len(wrong := labels[~np.isin(labels, range(size))] if labels.dtype.kind in "biuf" else labels.ravel()):
+        raise ValueError(
+            f"{path} has the label {wrong.tolist()[0]!r}; expected a neuron of {decision}, from 0 to {size - 1}. "
+            f"Correct the labels or --decision, or {WITHOUT}"
+        )
+    return labels.astype(int)

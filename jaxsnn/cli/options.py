@@ -11,8 +11,8 @@ from typer import Option
 
 import jaxsnn as snn
 from jaxsnn._util import hosts
-from jaxsnn._util.files import to_json
-from jaxsnn._util.results import write_figure
+from jaxsnn._util.files import check_replaceable, to_json
+from jaxsnn._util.results import is_figure, write_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,12 +29,20 @@ class Data:
     input: Annotated[
         Path | None,
         Option(
-            metavar="FILE", help=".npy or .npz of [steps, channels] or [samples, steps, channels], or SHD-style .h5."
+            metavar="FILE",
+            help=".npy or .npz of [steps, channels] or [samples, steps, channels], "
+            "tonic's frames or events, or SHD-style .h5.",
         ),
     ] = None
     key: Annotated[str | None, Option(metavar="NAME", help="The array to take from a .npz file.")] = None
     time_first: Annotated[bool, Option("--time-first", help="The array is [steps, samples, channels].")] = False
-    bin_ms: Annotated[float | None, Option(metavar="MS", help="The bins of a .h5 file. Default: --dt.")] = None
+    bin_ms: Annotated[float | None, Option(metavar="MS", help="The bins for events. Default: --dt.")] = None
+    sensor: Annotated[
+        str | None, Option(metavar="W,H,P", help="tonic's sensor_size, where the events and the network don't tell it.")
+    ] = None
+    labels: Annotated[
+        str | None, Option(metavar="NAME", help="The labels in a .npz file, or `none` to run without. Default: labels.")
+    ] = None
     steps: Annotated[
         int | None, Option(metavar="N", min=1, help="Run the first N steps. Without --input, N steps of silence.")
     ] = None
@@ -75,6 +83,8 @@ class Show:
     def __post_init__(self) -> None:
         if self.plot and self.plot.suffix.lower() not in _PICTURES:
             raise ValueError(f"--plot is {self.plot}; expected a name that ends in {', '.join(_PICTURES)}")
+        if self.plot:
+            check_replaceable(self.plot, is_figure)
 
     def __call__(self, text: str, document: Any, draw: Callable[[], "Figure"] | None = None) -> None:
         if not hosts.is_first():

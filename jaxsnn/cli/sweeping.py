@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxsnn as snn
 from jaxsnn._util import startup
-from jaxsnn._util.results import write_summary, write_table
+from jaxsnn._util.results import check_results_folder, write_summary, write_table
 from jaxsnn.cli.describe import table
 from jaxsnn.cli.job import Job
 from jaxsnn.cli.options import Show
@@ -42,6 +42,8 @@ def parse_grid(axes: list[str]) -> dict[tuple[str, ...], np.ndarray]:
 def sweep_grid(
     job: Job, grid: dict[tuple[str, ...], np.ndarray], arithmetic: Any, out: Path | None, show: Show
 ) -> None:
+    if out:
+        check_results_folder(out, "grid", {"sweep.csv": "spikes_identical first_divergence reference_spike_count"})
     rows = snn.sweep(job.net, job.inputs, grid, arithmetic, decision=job.decision, folder=out and out / "tiles")
     summary, paths = summarize(rows), [key[0] for key in grid]
     settings = {"arithmetic": arithmetic, **job.size, "grid": {",".join(key): x for key, x in grid.items()}}

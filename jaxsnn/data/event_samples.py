@@ -1,6 +1,7 @@
 """Labelled samples of spike events, and their binning into counts."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,10 +12,22 @@ MAX_CELLS = 2**34  # thirty times SHD's training set at the default bins
 
 @dataclass(frozen=True, eq=False, repr=False)
 class EventSamples:
-    times: tuple[np.ndarray, ...]  # per sample, in seconds, at least float32
-    units: tuple[np.ndarray, ...]  # per sample, the channel of each event
-    labels: np.ndarray  # [samples] int32
-    speakers: np.ndarray | None  # [samples], where the file has them
+    """Recordings of spike times with a label each, as `load_shd` and `read_shd` return them.
+
+    Args:
+        times: For each sample, [events] times in seconds, as float32 or wider.
+        units: For each sample, [events] channels.
+        labels: [samples] classes, as int32.
+        speakers: [samples] speakers, or None where the file has none.
+        class_names: The name of each class.
+        channels: How many channels there are.
+        origin: Where the samples came from, for reports to quote.
+    """
+
+    times: tuple[np.ndarray, ...]
+    units: tuple[np.ndarray, ...]
+    labels: np.ndarray
+    speakers: np.ndarray | None
     class_names: tuple[str, ...]
     channels: int
     origin: str
@@ -33,10 +46,15 @@ class EventSamples:
     def binned(
         self, bins: int = 100, bin_ms: float = 14.0, late: Literal["error", "last", "drop"] = "error"
     ) -> np.ndarray:
-        """Event counts [samples, bins, channels], as uint8 or as wide as the largest count needs.
+        """Count the events in bins. Bin k holds the times in [k, k + 1) × `bin_ms`, from 0 in every sample.
 
-        Bin k holds the times in [k, k + 1) × `bin_ms`, counted from 0 in every sample. Events after the last
-        bin are an error, unless `late` moves them to the "last" bin or says to "drop" them.
+        Args:
+            bins: How many bins each sample gets.
+            bin_ms: The width of a bin, in ms.
+            late: Events after the last bin are an "error", are moved to the "last" bin, or are left out ("drop").
+
+        Returns:
+            Counts of [samples, bins, channels], as uint8 or as wide as the largest count needs.
         """
         if late not in ("error", "last", "drop"):
             raise ValueError(f"late is {late!r}, expected 'error', 'last' or 'drop'")
@@ -45,17 +63,27 @@ class EventSamples:
         shape = (len(self), bins, self.channels)
         if math.prod(shape) > MAX_CELLS:
             raise ValueError(f"counts of shape {shape} are past the limit of {MAX_CELLS:,}: use fewer bins")
-        counts = np.zeros(shape, np.uint8)
-        for sample, (times, units) in enumerate(zip(self.times, self.units, strict=True)):
-            place = np.floor(times.astype(np.float64) * 1000 / bin_ms)
-            if late == "error" and np.any(place >= bins):
-                end_ms = 1000 * max(float(times.max(initial=0)) for times in self.times)
+        if late == "error":
+            ends = [_bin_of(times.max(initial=0), bin_ms) for times in self.times]
+            if max(ends, default=0) >= bins:
                 raise ValueError(
-                    f"sample {sample} has events after the last of {bins} bins of {bin_ms:g} ms. "
-                    f"Use {math.floor(end_ms / bin_ms) + 1} bins, or late='last' or late='drop'"
+                    f"sample {np.argmax(np.array(ends) >= bins)} has events after the last of {bins} bins of "
+                    f"{bin_ms:g} ms. Use {max(ends) + 1:.0f} bins, or late='last' or late='drop'"
                 )
-            cells = place.clip(max=bins - 1).astype(np.int64) * self.channels + units
-            tally = np.bincount(cells[place < bins] if late == "drop" else cells, None, bins * self.channels)
-            counts = counts.astype(np.promote_types(counts.dtype, np.min_scalar_type(tally.max())), copy=False)
-            counts[sample] = tally.reshape(bins, self.channels)
-        return counts
+        last = bins - 1 if late == "last" else None
+        return count_events((_bin_of(times, bin_ms).clip(0, last) for times in self.times), self.units, shape)
+
+
+def _bin_of(seconds: np.ndarray, bin_ms: float) -> np.ndarray:
+    return np.floor(seconds.astype(np.float64) * 1000 / bin_ms)
+
+
+def count_events(steps: Iterable[np.ndarray], units: Iterable[np.ndarray], shape: tuple[int, int, int]) -> np.ndarray:
+    """Counts of [samples, steps, channels], from each sample's events. Those after the last step are left out."""
+    counts = np.zeros(shape, np.uint8)
+    for sample, (step, unit) in enumerate(zip(steps, units, strict=True)):
+        kept = step < shape[1]
+        cells, tally = np.unique(step[kept].astype(int) * shape[2] + unit[kept].astype(int), return_counts=True)
+        counts = counts.astype(np.promote_types(counts.dtype, np.min_scalar_type(tally.max(initial=0))), copy=False)
+        counts[sample].flat[cells] = tally
+    return counts

@@ -25,6 +25,7 @@ from jaxsnn.network.projections import Dense, Sparse
 
 FORMAT = "jaxsnn network"
 VERSION = 1
+MAX_CELLS = 50_000_000  # neurons and input channels, where the file does not hold as many numbers
 _PROJECTIONS = {"Dense": Dense, "Sparse": Sparse}
 _RULES = ("state", "weights", "coefficients", "rounding", "overflow")
 
@@ -32,7 +33,15 @@ Arrays = dict[str, np.ndarray]
 
 
 def save(net: Network, path: PathLike) -> None:
-    """Write `net`, exactly, to one file. A file that was there stays until the new one is whole."""
+    """Write a network, exactly, to one file. A file that was there stays until the new one is whole.
+
+    Args:
+        net: The network, plain or quantized. One that would not load again is a `ValueError`.
+        path: The file's name, by custom ending in .snn. Missing folders are made.
+
+    Returns:
+        None.
+    """
     if not isinstance(net, Network):
         raise ValueError(f"expected snn.save(net, path) with an snn.Network; got {type(net).__name__}")
     if is_traced(net):
@@ -49,22 +58,27 @@ def save(net: Network, path: PathLike) -> None:
         "quantized": net.encoding and {rule: str(getattr(net.encoding, rule)) for rule in _RULES},
     }
     try:
-        _network(manifest, arrays, [type(_model(p)) for p in net.populations.values()])
+        _network(manifest, dict(arrays), [type(_model(p)) for p in net.populations.values()])
     except (ValueError, TypeError) as error:
         raise ValueError(f"the network was not saved, since it would not load again: {error}") from None
     write_arrays(path, {"manifest": np.bytes_(json.dumps(manifest).encode()), **arrays})
 
 
 def load(path: PathLike, models: Iterable[type[Neuron]] = ()) -> Network:
-    """The network that `save` wrote.
+    """Read a network that `save` wrote, in this release or an earlier one. A file never runs or imports code.
 
-    Neuron classes of your own must be defined already, or be among `models`. A file never runs or imports code.
+    Args:
+        path: The file. One that is damaged, or declares a size far beyond its content, is a `ValueError`.
+        models: Neuron classes of your own that the file uses. Classes that are already defined are found unaided.
+
+    Returns:
+        The network, quantized if it was saved so.
     """
     arrays = read_arrays(path, "a saved network")
     try:
         manifest = json.loads(arrays["manifest"].item())  # type: ignore[call-overload]
         version = int(manifest["version"]) if manifest["format"] == FORMAT else None
-    except (LookupError, TypeError, ValueError):
+    except (LookupError, TypeError, ValueError, OverflowError, RecursionError):
         version = None
     if version is None or not isinstance(arrays, dict):
         raise ValueError(f"{path} is not a network that snn.save wrote")
@@ -74,12 +88,12 @@ def load(path: PathLike, models: Iterable[type[Neuron]] = ()) -> Network:
         return _network(manifest, arrays, list(models))
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    except (LookupError, TypeError, AttributeError) as error:
+    except (LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: {error!r}") from None
 
 
 def _model(population: Neuron | Encoded) -> Neuron:
-    """A quantized population has lost its parameters: 0 stands for each one that was set."""
+    """The neuron model. A quantized population keeps only words, so 0 stands for each parameter that was set."""
     if isinstance(population, Neuron):
         return population
     return jax.tree.unflatten(population.structure, [0] * population.structure.num_leaves)
@@ -124,6 +138,7 @@ def _pack(owner: str, values: Mapping[str, Any], arrays: Arrays) -> dict[str, An
 
 
 def _narrowed(array: np.ndarray) -> np.ndarray:
+    """The array as float32, where that loses nothing."""
     if not jax.numpy.issubdtype(array.dtype, np.floating):
         return array
     with np.errstate(over="ignore"):
@@ -132,9 +147,11 @@ def _narrowed(array: np.ndarray) -> np.ndarray:
 
 
 def _unpack(values: Mapping[str, Any], arrays: Arrays) -> dict[str, Any]:
+    """Each array is taken out of `arrays`, so a file can't fill the memory by naming one many times."""
+
     def unpack(value: Any) -> Any:
         if isinstance(value, dict):
-            array = arrays[value["array"]]
+            array = arrays.pop(value["array"])
             return (array.astype(np.float64) if array.dtype.kind == "f" else array)[()]
         return tuple(map(unpack, value)) if isinstance(value, list) else value
 
@@ -145,6 +162,7 @@ def _unpack(values: Mapping[str, Any], arrays: Arrays) -> dict[str, Any]:
 def _network(manifest: Mapping[str, Any], arrays: Arrays, models: list[type[Neuron]]) -> Network:
     quantized = manifest["quantized"]
     populations, encoded = {}, {}
+    cells, limit = 0, max(MAX_CELLS, sum(array.size for array in arrays.values()))
     for name, described in manifest["populations"].items():
         cls = _find_model(name, described["model"], described["module"], models)
         arguments = _unpack(described["arguments"], arrays)
@@ -154,6 +172,9 @@ def _network(manifest: Mapping[str, Any], arrays: Arrays, models: list[type[Neur
                 f"population {name!r} sets {unknown[0]!r}, which {cls.__name__} lacks; "
                 "the class has changed, or a newer jaxsnn saved the file"
             )
+        # A model of the user's may make arrays of its size as soon as it is built.
+        cells += checks.whole_number(f"the size of population {name!r}", arguments["size"], low=1)
+        _check_cells(cells, limit)
         if not quantized:
             populations[name] = cls(**arguments)
             continue
@@ -167,10 +188,16 @@ def _network(manifest: Mapping[str, Any], arrays: Arrays, models: list[type[Neur
         for name, described in manifest["projections"].items()
     }
     net = Network(populations, projections, manifest["inputs"])
+    _check_cells(sum(net.sizes.values()), limit)
     if not quantized:
         return net
     projections = {name: evolve(p, weights=p.weights.astype(np.int32)) for name, p in projections.items()}
     return evolve(net, populations=encoded, projections=projections, encoding=Fixed(**quantized))
+
+
+def _check_cells(cells: int, limit: int) -> None:
+    if cells > limit:
+        raise ValueError(f"it declares {cells:,} neurons and input channels, past the limit of {limit:,}")
 
 
 def _find_model(population: str, name: str, module: str | None, given: list[type[Neuron]]) -> type[Neuron]:

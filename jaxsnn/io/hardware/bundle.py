@@ -1,25 +1,23 @@
 """Export a fixed-point network and its test vectors. docs/interchange.md gives the format."""
 
-import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxsnn._util import hosts
-from jaxsnn._util.files import PathLike, write_json
-from jaxsnn._util.numpy_files import write_arrays
-from jaxsnn._util.paths import field_of, owner_of
+from jaxsnn._util.files import PathLike
+from jaxsnn._util.paths import field_of
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.names import resolve_fixed
-from jaxsnn.drivers.simulation import Run, init, simulate
+from jaxsnn.drivers.simulation import init, simulate
 from jaxsnn.engine.encoding import quantize
 from jaxsnn.engine.feeds import check_inputs, narrowest_kind
-from jaxsnn.io.hardware.hex_files import write_hex
+from jaxsnn.io.hardware.folder import FORMAT, ExportFolder
 from jaxsnn.io.hardware.listing import list_step
 from jaxsnn.network import schedule
 from jaxsnn.network.events import Events
@@ -28,7 +26,6 @@ from jaxsnn.network.neuron import Countdown
 from jaxsnn.network.poisson import Poisson
 from jaxsnn.network.projections import Dense
 
-FORMAT = "jaxsnn hardware export"
 VERSION = 1
 _ROUNDING = {
     "floor": "down: an arithmetic shift right",
@@ -48,25 +45,32 @@ def export(
     steps: int | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Write the words of `net`, of `inputs` and of every step's result to `folder`, and return the manifest.
+    """Write the words of a network, of its inputs and of every step's result, as test vectors for hardware.
 
-    Each array is in words.npz and in a hex file of its own; manifest.json tells what they are.
-    `arithmetic` is a fixed-point format, by default that of a quantized network.
+    Each array is in words.npz and in a hex file of its own; manifest.json tells what they are. An earlier export
+    in the folder stays until the new one is whole. Any other file with one of these names is a `ValueError`.
+
+    Args:
+        net: The network, plain or quantized.
+        inputs: An array of [steps, channels] or [samples, steps, channels], `Events` or `Poisson`; a dict of those
+            by name for several inputs; or None for a network without any.
+        folder: Where the files go. It is made if need be.
+        arithmetic: A fixed-point format such as "Q8.8", or an `snn.Fixed`. Default: that of a quantized network.
+        steps: How many steps to run, where no input tells.
+        progress: Show a progress bar on stderr.
+
+    Returns:
+        The manifest, as a dict. docs/interchange.md lists its keys.
     """
     require_host("export", net, inputs)
     if (arithmetic := arithmetic or net.encoding) is None:
         raise ValueError("export needs a fixed-point format such as 'Q16.16', or a quantized network")
-    fixed, folder = resolve_fixed(arithmetic), Path(folder)
-    earlier = _earlier_files(folder)
+    fixed = resolve_fixed(arithmetic)
     net = quantize(net, fixed)
     checked = check_inputs(net, inputs, steps)
     start = init(net).variables
-    kept = {name: [key for key, x in start[name].items() if not isinstance(x, Countdown)] for name in start}
-    paths = {f"{name}.{key}" for name, p in net.populations.items() for key in (*kept[name], p.output)}
-    run = simulate(net, checked, record=sorted(paths), progress=progress)
-
     words = _Words(fixed)
-    manifest = {
+    manifest: dict[str, Any] = {
         "format": FORMAT,
         "version": VERSION,
         "formats": {role: str(fixed.format(role)) for role in ("state", "weight", "coefficient")},  # type: ignore[arg-type]
@@ -75,25 +79,26 @@ def export(
         "rules": _rules(fixed),
         "steps": checked.steps,
         "samples": checked.batch[0] if checked.batch else None,
-        "overflows": int(np.sum(run.overflows)),
+        "overflows": None,
         "order": [name for group in schedule.groups(start, net.projections.values()) for name in group.populations],
         "inputs": {
             name: words.add_input(name, _dense(checked.sources[name], checked.steps)[..., :channels], checked.batch)
             for name, channels, _ in net.inputs
         },
-        "populations": {name: _population(name, net, start[name], run, words) for name in net.populations},
+        "populations": {name: _population(name, net, start[name], words) for name in net.populations},
         "projections": {name: _projection(name, net, words) for name in net.projections},
         "arrays": words.layouts,
     }
-    if not hosts.is_first():
-        return manifest
-    # The manifest goes first and comes last, so that half an export never passes for a whole one.
-    for path in folder / "manifest.json", *earlier:
-        path.unlink(missing_ok=True)
-    write_arrays(folder / "words.npz", words.arrays, compress=True)
-    for key, layout in words.layouts.items():
-        write_hex(folder / layout["file"], words.arrays[key], layout["bits"])
-    write_json(folder / "manifest.json", manifest)
+    files, writes = ExportFolder(Path(folder)), hosts.is_first()
+    with files.claimed() if writes else nullcontext():
+        if writes:
+            files.check(layout["file"] for layout in words.layouts.values())
+        run = simulate(net, checked, record=list(words.awaited), progress=progress)
+        manifest["overflows"] = int(np.sum(run.overflows))
+        for path, key in words.awaited.items():
+            words.put(key, run.traces[path], None if field_of(path) == "spikes" else "state")
+        if writes:
+            files.write(manifest, words.arrays)
     return manifest
 
 
@@ -104,13 +109,24 @@ class _Words:
         self.fixed = fixed
         self.arrays: dict[str, np.ndarray] = {}
         self.layouts: dict[str, dict[str, Any]] = {}
+        self.awaited: dict[str, str] = {}  # the key of each variable that the run is to record, by its path
 
     def add(self, owner: str, field: str, words: Any, role: Any = None) -> str:
-        """Words in the format of a `role`, or plain integers in as many bits as they need. It returns their key."""
-        words = np.asarray(words)
+        """Keep `words` under a new key, and return the key."""
         key = re.sub(r"\W|^(?=\d)", "_", f"{owner[:60]}_{field[:60]}", flags=re.ASCII).lower()
         while key in self.arrays:
             key = f"{key}_{len(self.arrays)}"
+        self.put(key, words, role)
+        return key
+
+    def reserve(self, owner: str, field: str) -> str:
+        """A key for a variable that is yet to be recorded, so that every file's name is known before the run."""
+        key = self.awaited[f"{owner}.{field}"] = self.add(owner, field, [])
+        return key
+
+    def put(self, key: str, words: Any, role: Any) -> None:
+        """Keep words in the format of a `role`, or without one, plain integers in as many bits as they need."""
+        words = np.asarray(words)
         if role in (None, "steps"):
             signed = bool(words.min(initial=0) < 0)
             bits, fraction_bits = 32 if signed else max(1, int(words.max(initial=0)).bit_length()), 0
@@ -124,25 +140,12 @@ class _Words:
             "fraction_bits": fraction_bits,
             "signed": signed,
         }
-        return key
 
     def add_input(self, name: str, values: np.ndarray, batch: tuple[int, ...]) -> str:
         values = np.broadcast_to(values, (*batch, *values.shape[-2:]))
         if (kind := narrowest_kind(values, self.fixed)) is None:
             return self.add(name, "values", self.fixed.encode(values), "state")
         return self.add(name, "spikes", values.astype(kind))
-
-
-def _earlier_files(folder: Path) -> list[Path]:
-    """The hex files of an earlier export, which a test bench would load as if they were the new one's."""
-    if folder.is_file():
-        raise ValueError(f"{folder} is a file; expected a folder for the export")
-    if not (path := folder / "manifest.json").exists():
-        return []
-    with suppress(ValueError, KeyError, TypeError):
-        if (manifest := json.loads(path.read_bytes()))["format"] == FORMAT:
-            return [file for file in folder.glob("*.hex") if file.stem in manifest["arrays"]]
-    raise ValueError(f"{path} is not from an earlier export, so it was left alone; use another folder")
 
 
 def _rules(fixed: Fixed) -> dict[str, str]:
@@ -168,9 +171,9 @@ def _dense(source: Any, steps: int) -> np.ndarray:
     return source.to_dense() if isinstance(source, Events) else source
 
 
-def _population(name: str, net: Network, start: Mapping[str, Any], run: Run, words: _Words) -> dict[str, Any]:
+def _population(name: str, net: Network, start: Mapping[str, Any], words: _Words) -> dict[str, Any]:
     population = net.populations[name]
-    traces = {field_of(path): x for path, x in run.traces.items() if owner_of(path) == name}
+    recorded = {population.output, *(key for key, x in start.items() if not isinstance(x, Countdown))}
     return {
         "model": type(population.model).__name__,
         "size": population.size,
@@ -185,7 +188,7 @@ def _population(name: str, net: Network, start: Mapping[str, Any], run: Run, wor
             key: words.add(name, f"{key}_start", *((x.left,) if isinstance(x, Countdown) else (x, "state")))
             for key, x in start.items()
         },
-        "expected": {key: words.add(name, key, x, None if key == "spikes" else "state") for key, x in traces.items()},
+        "expected": {key: words.reserve(name, key) for key in sorted(recorded)},
     }
 
 

@@ -1,5 +1,6 @@
 """Arrays of words as text that Verilog's $readmemh loads."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -21,3 +22,11 @@ def write_hex(path: Path, words: np.ndarray, bits: int) -> None:
             lines = np.full((len(block), len(shifts) + 1), ord("\n"), np.uint8)
             lines[:, :-1] = _DIGITS[block[:, None] >> shifts[None] & 15]
             file.write(lines.data)
+
+
+def is_hex_file(path: Path) -> bool:
+    """Whether `write_hex` wrote the file, under this name."""
+    if not path.is_file():
+        return False
+    with path.open(encoding="ascii", errors="replace") as file:
+        return bool(re.match(rf"// {re.escape(path.stem)}: \[[\d, ]*\] words of \d+ bits\n", file.readline(1000)))
