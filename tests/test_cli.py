@@ -212,7 +212,7 @@ def test_any_dtype_and_order_gives_the_same_run(jaxsnn, dtype):
 
 def test_inputs_as_users_keep_them():
     np.savez("one.npz", BATCH)
-    np.savez("labelled.npz", x=BATCH, y=[0, 1], note="text")
+    np.savez("labelled.npz", x=BATCH, speakers=[0, 1], note="text")
     np.savez("two.npz", train=~BATCH, test=BATCH)
     np.save("torch.npy", BATCH.swapaxes(0, 1).reshape(40, 2, 2, 3))
     np.save("line.npy", SPIKES[:, 0])
@@ -262,7 +262,7 @@ def test_only_the_first_process_of_a_job_writes_and_prints(jaxsnn, monkeypatch):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        (f"run {SAVED} --out .", "is the folder"),
+        (f"run {SAVED} --out .", "Is a folder"),
         (f"export {SAVED} --out net.snn", "is a file"),
         ("export net.snn --input words.npz --out .", "would overwrite"),
     ],
