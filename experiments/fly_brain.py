@@ -31,7 +31,9 @@ def main(
     silence_class: Class = None,
     rates: Annotated[list[float] | None, typer.Option(min=0, max=1000 / DT_MS, help="In Hz. Default: 200.")] = None,
     trials: Annotated[int | None, typer.Option(min=1, max=10_000, help="Per rate. Default: 30.")] = None,
-    stimulus: Annotated[Path | None, typer.Option(help="Replay a step,id table in place of Poisson spikes.")] = None,
+    stimulus: Annotated[
+        Path | None, typer.Option(help="Replay a table of steps or times and ids, in place of Poisson spikes.")
+    ] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Of 0.1 ms. Default: 10,000.")] = None,
     arithmetic: Annotated[
         str, typer.Option(help="float32, float64 or Qm.n. The others are also compared with float64.")
@@ -116,7 +118,7 @@ def main(
 
 def read_stimulus(path: Path, graph: snn.data.Connectome, steps: int) -> tuple[np.ndarray, dict[Any, snn.Events]]:
     """The neurons that the table names, and its events before `steps`. Trials are numbered from 0."""
-    table = snn.data.read_spike_table(path)
+    table = snn.data.read_spike_table(path, dt=DT_MS / 1000)
     if not len(table.steps):
         raise ValueError(f"{path} has no events")
     driven, channels = np.unique(graph.index(table.ids), return_inverse=True)

@@ -89,7 +89,7 @@ def test_a_spreadsheet_export_equals_the_frame(tmp_path):
         ([], "no history"),
         (history().drop(columns="val_accuracy"), "no column val_accuracy"),
         (history().replace(70, np.nan), "row 4: val_accuracy is empty"),
-        (history().assign(val_accuracy=0.9), "expected percent"),
+        (pd.concat([history(), history("ping").assign(val_accuracy=0.9)]), "ping, seed 1 never passes 1"),
         (history().assign(e_rate_hz="fast"), "e_rate_hz is 'fast'"),
     ],
 )

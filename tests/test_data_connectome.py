@@ -247,11 +247,12 @@ def test_exiting_straight_after_a_read_does_not_abort(write):
     """On one core Arrow's threads lag, and any that still hold a Python object at exit abort the process."""
     code = """
 import os, sys
+from jaxsnn.data.columns import Wanted
 from jaxsnn.data.table_file import read_table
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 for _ in range(25):
     if not os.fork():
-        read_table(sys.argv[1], {"id": ["id"]}, {})
+        read_table(sys.argv[1], Wanted({"id": ["id"]}))
         sys.exit()
     print(os.wait()[1])
 """

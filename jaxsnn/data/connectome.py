@@ -11,14 +11,23 @@ from jaxsnn.data.table import listed
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Connectome:
-    """Edges are sorted by `pre`, then by `post`. The arrays are read-only."""
+    """A wiring diagram. Edges are sorted by `pre`, then by `post`, and the arrays are read-only.
 
-    ids: np.ndarray  # [neurons] int64 or text, ascending
-    pre: np.ndarray  # [edges] int32 indices into ids
-    post: np.ndarray  # [edges] int32 indices into ids
-    synapses: np.ndarray  # [edges] int32, positive
-    signs: np.ndarray  # [edges] int8, +1 or -1
-    origin: str  # what was read, and how the signs were chosen
+    Args:
+        ids: The neurons' ascending ids, int64 or text [neurons].
+        pre: Each edge's source, as int32 indices into `ids` [edges].
+        post: Each edge's target, likewise [edges].
+        synapses: Each edge's positive count, int32 [edges].
+        signs: Each edge's sign, +1 or -1, int8 [edges].
+        origin: What was read, and how the signs were chosen.
+    """
+
+    ids: np.ndarray
+    pre: np.ndarray
+    post: np.ndarray
+    synapses: np.ndarray
+    signs: np.ndarray
+    origin: str
 
     def __post_init__(self) -> None:
         types = {"ids": None, "pre": np.int32, "post": np.int32, "synapses": np.int32, "signs": np.int8}
@@ -32,23 +41,43 @@ class Connectome:
 
     @property
     def weights(self) -> np.ndarray:
-        """Signed synapse counts, int32."""
+        """Signed synapse counts.
+
+        Returns:
+            `synapses` times `signs`, int32 [edges].
+        """
         return self.synapses * self.signs
 
     @property
     def name(self) -> str:
-        """The start of `origin`, short enough for a title."""
+        """A name short enough for a title.
+
+        Returns:
+            The start of `origin`.
+        """
         return re.split(r"[:;]| \(", self.origin)[0]
 
     @property
     def description(self) -> str:
+        """What the graph is.
+
+        Returns:
+            One line with its counts of neurons, edges and synapses, and its `origin`.
+        """
         return (
             f"{len(self.ids):,} neurons, {len(self.pre):,} edges ({np.count_nonzero(self.signs < 0):,} "
             f"inhibitory), {self.synapses.sum(dtype=np.int64):,} synapses; {self.origin}"
         )
 
     def index(self, ids: ArrayLike) -> np.ndarray:
-        """The int32 index of each id. Numeric ids may be given as integers or as text."""
+        """Find neurons by id.
+
+        Args:
+            ids: Ids of any shape. Numeric ids may be given as integers or as text.
+
+        Returns:
+            Their int32 indices into `self.ids`, in the same shape.
+        """
         wanted = np.asarray(ids)
         if wanted.size and wanted.dtype.kind == "f":
             raise ValueError("ids are floats, which round away an id's last digits: give integers or text")
@@ -58,7 +87,14 @@ class Connectome:
         return indices
 
     def largest(self, n: int) -> "Connectome":
-        """The `n` neurons with the most edges, in and out (ties go to the lower id), and their edges."""
+        """Cut the graph down to the neurons with the most edges, in and out. Ties go to the lower id.
+
+        Args:
+            n: How many neurons to keep.
+
+        Returns:
+            A `Connectome` of those neurons and the edges among them.
+        """
         size = len(self.ids)
         if not 1 <= n <= size:
             raise ValueError(f"asked for the largest {n:,} neurons, expected 1 to {size:,}")

@@ -31,7 +31,16 @@ PARTIAL_CONNECTIONS = DataFile("flywire/connections_within_hemispheres.parquet")
 
 
 def load_flywire(data: PathLike | None = None, *, partial: bool = False, min_synapses: int = 1) -> Connectome:
-    """The whole graph, downloaded if need be, or with `partial` a local one within the hemispheres."""
+    """Load the FlyWire connectome, release 783.
+
+    Args:
+        data: The data folder. By default $JAXSNN_DATA, or else the cache, which is filled by download.
+        partial: Read a local graph with no edges between the hemispheres, in place of the whole one.
+        min_synapses: Drop the pairs whose total is lower. Their neurons stay.
+
+    Returns:
+        A `Connectome` of 139,255 neurons, with signs from their transmitters.
+    """
     connections, neurons = locate([PARTIAL_CONNECTIONS if partial else CONNECTIONS, NEURONS], data)
     graph = read_connectome(connections, neurons, min_synapses=min_synapses)
     name = "partial FlyWire 783, with no edges between the hemispheres" if partial else "FlyWire 783"
@@ -39,5 +48,13 @@ def load_flywire(data: PathLike | None = None, *, partial: bool = False, min_syn
 
 
 def select_flywire(where: Where, data: PathLike | None = None) -> np.ndarray:
-    """`select_neurons` on FlyWire's classification, downloaded if need be."""
+    """Find neurons by their classes in FlyWire's classification.
+
+    Args:
+        where: Conditions such as ["sub_class=sugar/water", "side=left"], as for `select_neurons`.
+        data: The data folder. By default $JAXSNN_DATA, or else the cache, which is filled by download.
+
+    Returns:
+        The ascending ids, int64 [neurons].
+    """
     return select_neurons(locate([CLASSIFICATION], data)[0], where)

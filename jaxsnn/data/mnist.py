@@ -27,7 +27,15 @@ _IDX_TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0
 
 
 def load_mnist(split: str = "train", data: PathLike | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The uint8 images [n, 784] and int32 labels [n] of the "train" or the "test" split."""
+    """Load MNIST's handwritten digits.
+
+    Args:
+        split: "train" or "test".
+        data: The data folder. By default $JAXSNN_DATA, or else the cache, which is filled by download.
+
+    Returns:
+        The images, uint8 [samples, 784], and their labels, int32 [samples].
+    """
     if split not in FILES:
         raise ValueError(f"split is {split!r}, expected 'train' or 'test'")
     paths = locate(FILES[split], data)
@@ -41,7 +49,14 @@ def load_mnist(split: str = "train", data: PathLike | None = None) -> tuple[np.n
 
 
 def read_idx(path: PathLike) -> np.ndarray:
-    """The array in an IDX file, compressed or not."""
+    """Read an IDX file, the format of MNIST.
+
+    Args:
+        path: The file, which may be packed as .gz, .bz2, .xz or .zip.
+
+    Returns:
+        Its array, with the shape and the type that the file states.
+    """
     content = unpack(Path(path))
     if len(content) < 4 or content[:2] != b"\0\0" or content[2] not in _IDX_TYPES:
         raise ValueError(f"{path} is not an IDX file: it starts with {bytes(content[:4])!r}")

@@ -3,17 +3,25 @@
 import numpy as np
 
 from jaxsnn._util.files import PathLike
-from jaxsnn.data.edge_list import COLUMNS
+from jaxsnn.data.neuron_table import read_neuron_table
 from jaxsnn.data.table import Where, parse_where
-from jaxsnn.data.table_file import read_table
 
 
-def select_neurons(classification: PathLike, where: Where, *, neuron_id: str | None = None) -> np.ndarray:
-    """The ascending ids of the rows that meet `where`, such as ["sub_class=sugar/water", "side=left"].
+def select_neurons(
+    classification: PathLike, where: Where, *, neuron_id: str | None = None, sheet: str | None = None
+) -> np.ndarray:
+    """Find the neurons whose rows in a table meet some conditions.
 
-    Conditions on different columns must all hold. Several values for one column are alternatives.
+    Args:
+        classification: A table with a row per neuron.
+        where: Conditions such as ["sub_class=sugar/water", "side=left"], or a mapping from columns to values.
+            Those on different columns must all hold. Several values for one column are alternatives.
+        neuron_id: The column of ids, where its name is not a usual one. "" is an unnamed index.
+        sheet: The sheet of a workbook, where several could be meant.
+
+    Returns:
+        The ascending ids [neurons], as int64 or text.
     """
     accepted = parse_where(where)
-    columns = {"id": COLUMNS["id"] if neuron_id is None else [neuron_id]}
-    table = read_table(classification, columns | {name: [name] for name in accepted}, {})
+    table = read_neuron_table(classification, neuron_id, {name: [name] for name in accepted}, {}, sheet)
     return np.unique(table.where(accepted).ids("id")[0])

@@ -22,8 +22,8 @@ def unpack(path: Path) -> bytearray:
                 content += block
                 _check_size(path, len(content))
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        if getattr(error, "errno", None):  # the system's fault, where the decompressors set no number
-            raise
+        if isinstance(error, OSError) and error.errno:  # a fault of the disk: the decompressors' errors have no number
+            raise OSError(error.errno, error.strerror, str(path)) from error
         raise ValueError(f"{path} is truncated, damaged or not a {path.suffix} file: {error}") from error
     return content
 

@@ -66,6 +66,7 @@ def by_transmitter(
 
 
 def has_transmitters(table: Table) -> bool:
+    """Whether the table names transmitters, or gives the probabilities of the three main ones."""
     return "transmitter" in table or all(role in table for role in PROBABILITIES[:3])
 
 

@@ -9,10 +9,18 @@ MAX_EDGES = 500_000_000
 
 
 def synthetic_connectome(neurons: int = 139_255, edges: int = 3_732_460, seed: int = 0) -> Connectome:
-    """Exactly `edges` distinct pairs, none a self-loop, among neurons with the ids 0 to `neurons` - 1.
+    """Generate a random graph shaped like FlyWire's.
 
     The constants are fitted to FlyWire: log-logistic degrees, with in and out correlated; five synapses
     plus a log-normal number; and a quarter of the neurons inhibitory, more often the hubs.
+
+    Args:
+        neurons: How many neurons. Their ids count from 0.
+        edges: How many distinct pairs to connect. None is a self-loop.
+        seed: The same seed gives the same graph.
+
+    Returns:
+        A `Connectome` with exactly those counts.
     """
     if not 2 <= neurons <= MAX_NEURONS:
         raise ValueError(f"neurons is {neurons:,}, expected 2 to {MAX_NEURONS:,}")

@@ -19,6 +19,9 @@ Where = str | Sequence[str] | Mapping[str, Any]
 _EXACT_IN_FLOAT = 2**53
 _INTEGER = r"^(0|-?[1-9]\d{0,18})$"
 _FROM_FLOAT = r"^(\d([.,]\d+[eE]\+?|[eE]\+)\d+|\d{16,}\.0*)$"
+_SAVED_BY_NUMPY = r"^\d\.\d{18}e\+(0\d|1[0-4])$"  # the default of savetxt, which loses no digit at this size
+_DATE_CELL = r"^\d{4}-\d\d-\d\d 00:00:00$"  # a spreadsheet turns a name such as SEP1 into a date
+_WITH_THOUSANDS = r"^\d{1,3}(([,\x{a0}]\d{3})+|([. ]\d{3}){2,})$"
 _NO_VALUE = r"(?i)^(|na|n/a|nan|null|none)$"
 _SPREADSHEET_ERROR = r"^#(N/A|[A-Z/0]+[!?])$"
 _MANGLED = (
@@ -33,6 +36,7 @@ def fold(text: str) -> str:
 
 
 def listed(items: Iterable[Any], most: int = 12) -> str:
+    """The first `most` items for a message, and how many more there are."""
     names = [str(item) for item in items]
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
@@ -55,9 +59,16 @@ class Table:
     """Columns by role, such as "pre", whatever the file calls them."""
 
     source: str
+    names: Sequence[str]  # all of the file's columns
     headers: Mapping[str, str]  # role -> the file's name for the column
     cells: pa.Table  # a column per role
     rows: np.ndarray | None = field(default=None, repr=False)  # places in the file, once some are dropped
+
+    @classmethod
+    def of(cls, source: str, names: Sequence[str], places: Mapping[str, int], cells: pa.Table) -> Self:
+        """From the `cells` of the columns at `places`, without the padding around texts and without empty rows."""
+        headers = {role: names[place] for role, place in places.items()}
+        return cls(source, names, headers, cells.rename_columns(list(headers)))._tidied()
 
     def __len__(self) -> int:
         return self.cells.num_rows
@@ -82,10 +93,17 @@ class Table:
         if pa.types.is_string(values.type):
             return np.array(_texts(values), dtype=str), codes
         ids = _to_numpy(values).astype(np.int64)
-        # Spreadsheets keep 15 digits, so 18-digit ids that all end in 000 have been through one.
-        if len(ids) > 1 and np.all((ids >= 10**17) & (ids % 1000 == 0)):
-            self.refuse(role, codes >= 0, f"expected an id, {_MANGLED}")
+        if len(ids) > 1:  # one id may end in zeros by chance
+            self.refuse_rounded(role, ids)
         return ids, codes
+
+    def refuse_rounded(self, role: str, ids: np.ndarray) -> None:
+        """Raise an error if the column's distinct `ids` are long and have all lost their last digits."""
+        if ids.dtype.kind != "i" or not np.all(ids >= 10**17):
+            return
+        # At this size a spreadsheet leaves multiples of 1000, and a float64 multiples of 16.
+        if not np.any(ids % 1000) or (len(ids) > 5 and not np.any(ids % 16)):
+            self._fail(role, 0, f"expected an id, {_MANGLED}")
 
     def numbers(self, role: str, missing: bool = False) -> np.ndarray:
         """The column as finite float64. With `missing`, empty cells are NaN and infinities pass."""
@@ -99,6 +117,7 @@ class Table:
         return numbers
 
     def integers(self, role: str) -> np.ndarray:
+        """The column as int64."""
         try:
             return _to_numpy(self.cells[role].cast(pa.int64()))
         except (pa.ArrowException, TypeError):  # such as 12.0 or 1.2e3
@@ -124,10 +143,14 @@ class Table:
             keep &= np.isin(found, wanted)[codes]
         if accepted and not keep.any():
             raise ValueError(f"{self.source}: no row meets all of the conditions on {listed(accepted)}")
-        return self._keep(keep)
+        return self.keep(keep)
 
-    def tidied(self) -> Self:
-        """Without the padding around texts, and without empty rows."""
+    def with_role(self, role: str, other: str) -> Self:
+        """The table with the column of the role `other` serving for `role` too."""
+        cells = self.cells.set_column(self.cells.column_names.index(role), role, self.cells[other])
+        return replace(self, headers={**self.headers, role: self.headers[other]}, cells=cells)
+
+    def _tidied(self) -> Self:
         cells, filled = self.cells, np.zeros(len(self), bool)
         for place, role in enumerate(cells.column_names):
             column = cells[role]
@@ -139,7 +162,7 @@ class Table:
             cells = cells.set_column(place, role, column)
             if not filled.all():
                 filled |= _flags(pc.binary_length(column).cast(pa.bool_()) if text else column.is_valid())
-        return replace(self, cells=cells)._keep(filled)
+        return replace(self, cells=cells).keep(filled)
 
     def refuse(self, role: str, bad: np.ndarray, expected: str) -> None:
         """Raise an error about the first of the `bad` rows, if there is one."""
@@ -150,9 +173,11 @@ class Table:
         value = self.cells[role].slice(row, 1).to_pylist()[0]
         held = "is empty" if value in (None, "") else f"is {value!r:.80}"
         number = 1 + (row if self.rows is None else self.rows[row])
-        raise ValueError(f"{self.source}, data row {number}: {self.headers[role]} {held}, {expected}")
+        header = self.headers[role] or "the unnamed column"
+        raise ValueError(f"{self.source}, data row {number}: {header} {held}, {expected}")
 
-    def _keep(self, keep: np.ndarray) -> Self:
+    def keep(self, keep: np.ndarray) -> Self:
+        """The rows that `keep` marks. Errors still give their places in the file."""
         if keep.all():
             return self
         kept = np.flatnonzero(keep)
@@ -169,11 +194,14 @@ class Table:
     def _written_ids(self, role: str, texts: pa.Array, codes: np.ndarray) -> pa.Array:
         """Ids as int64 if all are plain integers, else as they are: "007" is not the id 7."""
         if not (integer := _matches(texts, _INTEGER)).all():
-            absent = ~_matches(texts, ".") | _matches(texts, _SPREADSHEET_ERROR)
-            if integer.any():  # among names, NA may be a name
-                absent |= _matches(texts, _NO_VALUE)
+            if _matches(texts, _SAVED_BY_NUMPY).all() and not np.any(_to_numpy(texts.cast(pa.float64())) % 1):
+                return texts.cast(pa.float64()).cast(pa.int64())
+            absent = ~_matches(texts, ".") | _matches(texts, _SPREADSHEET_ERROR) | _matches(texts, _DATE_CELL)
+            if integer.any():  # among names, NA and #3 may be names
+                absent |= _matches(texts, _NO_VALUE) | _matches(texts, "^#")
             self.refuse(role, absent[codes], "expected an id")
             self.refuse(role, _matches(texts, _FROM_FLOAT)[codes], f"expected an id, {_MANGLED}")
+            self.refuse(role, _matches(texts, _WITH_THOUSANDS)[codes], "expected an id without thousands separators")
             if _matches(texts, r"^\d{9,}$").any():
                 self.refuse(role, ~_matches(texts, r"^\d+$")[codes], "expected a number like the other ids")
             if not _matches(texts, r"^(0|-?[1-9]\d*)(\.0+)?$").all():

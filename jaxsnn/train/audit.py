@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxsnn.train.history_table import RUN, WEIGHT_NORM, Histories, read_history
+from jaxsnn.train.history_columns import RUN, WEIGHT_NORM
+from jaxsnn.train.history_table import Histories, read_history
 
 # The audit's name for each of the history's columns.
 _MEASURES = {
@@ -26,15 +27,29 @@ _DECIMALS = 12
 
 @dataclass(frozen=True, eq=False)
 class Audit:
-    history: pd.DataFrame  # as checked and sorted
-    runs: pd.DataFrame  # a row per model and seed
+    """What `audit_convergence` found.
+
+    Args:
+        history: A row per model, seed and epoch, as `read_history` gives it.
+        runs: A row per model and seed, with its slopes, its final values and whether it is stable.
+        window: How many final epochs the slopes span.
+        accuracy_tolerance: Accuracy is stable below this slope, in points an epoch.
+        rate_tolerance: The E rate is stable below this slope, in Hz an epoch.
+    """
+
+    history: pd.DataFrame
+    runs: pd.DataFrame
     window: int
     accuracy_tolerance: float
     rate_tolerance: float
 
     @property
     def summary(self) -> dict[str, dict[str, Any]]:
-        """Per model: its seeds, how many meet each criterion, and each figure's mean and sample deviation."""
+        """The runs gathered by model.
+
+        Returns:
+            For each model: its seeds, how many meet each criterion, and each figure's mean and sample deviation.
+        """
         return {
             str(model): {
                 "seeds": runs["seed"].tolist(),
@@ -50,18 +65,32 @@ class Audit:
 
 
 def audit_convergence(
-    histories: Histories, window: int = 10, accuracy_tolerance: float = 0.1, rate_tolerance: float = 0.05
+    histories: Histories,
+    window: int = 10,
+    accuracy_tolerance: float = 0.1,
+    rate_tolerance: float = 0.05,
+    *,
+    accuracy: str | None = None,
+    accuracy_unit: str | None = None,
 ) -> Audit:
-    """Audit each model and seed of one or more histories, given as DataFrames or files.
+    """Check whether accuracy and firing rate settled, for each model and seed.
 
-    A run is stable in accuracy if its absolute slope is below `accuracy_tolerance` (points an epoch), and
-    in E rate if below `rate_tolerance` (Hz an epoch). What a history does not record is left empty.
+    Args:
+        histories: One or more DataFrames or files, such as the logs of `fit`, Keras and Lightning.
+        window: How many final epochs the slopes span.
+        accuracy_tolerance: Accuracy is stable if its absolute slope is below this, in points an epoch.
+        rate_tolerance: The E rate is stable if its absolute slope is below this, in Hz an epoch.
+        accuracy: The column of validation accuracy, where its name does not tell or there are several.
+        accuracy_unit: "percent" or "fraction". By default an accuracy that never passes 1 is a fraction.
+
+    Returns:
+        An `Audit`. What a history does not record is left empty in it.
     """
     if window < 2:
         raise ValueError(f"window is {window}, expected at least 2 epochs")
     if not (accuracy_tolerance > 0 and rate_tolerance > 0):
         raise ValueError(f"the tolerances are {accuracy_tolerance} and {rate_tolerance}, expected above 0")
-    history = read_history(histories)
+    history = read_history(histories, accuracy=accuracy, accuracy_unit=accuracy_unit)
     finite = history.replace([np.inf, -np.inf], np.nan)
     runs = pd.DataFrame([_audit_run(run, window) for _, run in finite.groupby(RUN)])
     for name, tolerance in zip(_CRITERIA, (accuracy_tolerance, rate_tolerance), strict=True):

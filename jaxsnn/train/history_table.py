@@ -8,64 +8,65 @@ import numpy as np
 import pandas as pd
 
 from jaxsnn._util.files import PathLike
+from jaxsnn.data.columns import Wanted
+from jaxsnn.data.delimited import parse_text
 from jaxsnn.data.table import Table, listed
-from jaxsnn.data.table_file import parse_text, read_table
+from jaxsnn.data.table_file import read_table
+from jaxsnn.train.history_columns import RUN, wanted_columns
+from jaxsnn.train.history_columns import WEIGHT_NORM as WEIGHT_NORM
+from jaxsnn.train.history_rows import epoch_rows, refuse_repeats
 
 Histories: TypeAlias = pd.DataFrame | PathLike | Sequence[pd.DataFrame | PathLike]
 
-RUN = ["model", "seed"]
-WEIGHT_NORM = "weight_norm_"
-_REQUIRED = {name: [name] for name in ("epoch", "val_accuracy")}
-_MEASURES = ("train_loss", "val_loss", "e_rate_hz", "i_rate_hz", "margin", "confidence", "skipped_updates")
-_OPTIONAL = {name: [name] for name in (*RUN, *_MEASURES)}
 
+def read_history(
+    histories: Histories, *, accuracy: str | None = None, accuracy_unit: str | None = None, sheet: str | None = None
+) -> pd.DataFrame:
+    """Join training logs, such as those of `fit`, Keras and Lightning, into one table with no gap or repeat.
 
-def read_history(histories: Histories) -> pd.DataFrame:
-    """Join DataFrames or files into one table in order of model, seed and epoch, with no gap or repeat.
+    Args:
+        histories: One or more DataFrames or files, each with epochs and validation accuracies at least.
+        accuracy: The column of validation accuracy, where its name does not tell or there are several.
+        accuracy_unit: "percent" or "fraction". By default an accuracy that never passes 1 is a fraction.
+        sheet: The sheet of a workbook, where several could be meant.
 
-    Only `epoch` and `val_accuracy` (percent) are required.
+    Returns:
+        A row per epoch, sorted by its columns `model`, `seed` and `epoch`. It also has `val_accuracy`, in percent,
+        and the other measures that were found. Epochs keep their numbers, whether from 0 or from 1.
     """
     sources = [histories] if isinstance(histories, pd.DataFrame | str | os.PathLike) else histories
     if not sources:
         raise ValueError("no history was given, expected one or more history.csv files")
-    history = pd.concat([_frame(_table(source)) for source in sources])
-    history = history.sort_values([*RUN, "epoch"], ignore_index=True)
+    if accuracy_unit not in (None, "percent", "fraction"):
+        raise ValueError(f"accuracy_unit is {accuracy_unit!r}, expected 'percent' or 'fraction'")
+    tables = [_table(source, wanted_columns(accuracy), sheet) for source in sources]
+    units = [accuracy_unit or getattr(source, "attrs", {}).get("accuracy_unit") for source in sources]
+    frames = list(map(epoch_rows, tables, units))
+    _name_separate_runs(tables, frames)
+    history = pd.concat(frames).sort_values([*RUN, "epoch"], ignore_index=True)
+    refuse_repeats(history, [*RUN, "epoch"])
     for (model, seed), epochs in history.groupby(RUN)["epoch"]:
-        if epochs.duplicated().any():
-            raise ValueError(
-                f"{model}, seed {seed} repeats epoch {listed(epochs[epochs.duplicated()].unique())}: "
-                "expected one row per model, seed and epoch"
-            )
         before = np.concatenate([[0], epochs])
         if len(gaps := np.flatnonzero(np.diff(before) > 1)):
             raise ValueError(
                 f"{model}, seed {seed} has a gap: epoch {before[gaps[0]] + 1} is missing, "
-                f"expected consecutive epochs from 1 in each model ({listed(history['model'].unique())})"
+                f"expected consecutive epochs from 0 or 1 in each model ({listed(history['model'].unique())})"
             )
+    if history.groupby(RUN)["val_accuracy"].max().min() <= 1:
+        history.attrs["accuracy_unit"] = "percent"  # or reading the result again would take it for a fraction
     return history
 
 
-def _table(source: pd.DataFrame | PathLike) -> Table:
+def _table(source: pd.DataFrame | PathLike, wanted: Wanted, sheet: str | None) -> Table:
     if isinstance(source, pd.DataFrame):  # as text, so that it meets the same checks as a file
-        text = source.to_csv(index=False).encode()
-        return parse_text(text, "the history", _REQUIRED, _OPTIONAL, WEIGHT_NORM)
-    return read_table(source, _REQUIRED, _OPTIONAL, WEIGHT_NORM)
+        keep_index = any(name is not None and name not in source for name in source.index.names)
+        return parse_text(source.to_csv(index=keep_index).encode(), "the history", wanted)
+    return read_table(source, wanted, sheet)
 
 
-def _frame(table: Table) -> pd.DataFrame:
-    if not len(table):
-        raise ValueError(f"{table.source} has a header but no rows")
-    epochs, accuracy = table.integers("epoch"), table.numbers("val_accuracy")
-    table.refuse("epoch", epochs < 0, "expected epochs from 1")
-    table.refuse("val_accuracy", (accuracy < 0) | (accuracy > 100), "expected a percentage from 0 to 100")
-    if 0 < accuracy.max() <= 1:  # any slope of a fraction would pass for stable
-        raise ValueError(f"{table.source}: val_accuracy never passes 1, expected percent: multiply it by 100")
-    models = np.full(len(table), "model")
-    if "model" in table:
-        names, codes = table.labels("model")
-        models = np.array(names)[codes]
-        table.refuse("model", models == "", "expected a name")
-    seeds = table.integers("seed") if "seed" in table else 0
-    norms = sorted(role for role in table.headers if role not in _REQUIRED | _OPTIONAL)
-    measures = {role: table.numbers(role, missing=True) for role in (*_MEASURES, *norms) if role in table}
-    return pd.DataFrame({"model": models, "seed": seeds, "epoch": epochs, "val_accuracy": accuracy, **measures})
+def _name_separate_runs(tables: Sequence[Table], frames: Sequence[pd.DataFrame]) -> None:
+    """Files that name no model or seed and all start together are separate runs, so each is named by its path."""
+    unnamed = [(table, frame) for table, frame in zip(tables, frames, strict=True) if not table.headers.keys() & RUN]
+    if len(unnamed) > 1 and all(frame["epoch"].min() <= 1 < len(frame) for _, frame in unnamed):
+        for table, frame in unnamed:
+            frame["model"] = table.source
