@@ -16,6 +16,24 @@ class AdaptiveLIF(LIF):
 
     w sees this step's v, as in the symplectic Euler form of Baronig et al. (2024). So it is stable
     whenever both decays and the coupling are in [0, 1). w goes on while the neuron is refractory.
+
+    Args:
+        size: The number of neurons. Each parameter is one number, or has shape [size].
+        adaptation_decay: The part of w that is left after a step.
+        coupling: The part of v that is added to w in every step.
+        jump: What a spike adds to w.
+        decay: The part of v that is left after a step.
+        bias: What is added to v in every step.
+        initial_v: v before the first step. None is 0.
+        threshold: The neuron spikes where u reaches it.
+        refractory: The fewest steps from one spike to the next. Meanwhile v is held and input is dropped.
+        reset_value: v after a spike, for the reset "zero". None is 0.
+        reset: "zero", "subtract", "subtract_late", "subtract_raised" or "none", as `Spiking` defines them.
+        strict: The threshold must be passed, not only reached.
+        reset_gradient: Gradients pass through the reset.
+
+    Returns:
+        A population that sends spikes, and has the variables u, v and w.
     """
 
     adaptation_decay: Parameter = parameter("coefficient", default=0.95, decay=True)

@@ -25,8 +25,38 @@ class _Synapse(Neuron):
 
 
 class CubaLIF(_Synapse, LIF):
-    """A `LIF` driven by a synaptic current, which goes on while the neuron is refractory."""
+    """A `LIF` driven by a synaptic current, which goes on while the neuron is refractory.
+
+    Args:
+        size: The number of neurons. Each parameter is one number, or has shape [size].
+        current_decay: The part of the current i that is left after a step.
+        current_bias: What is added to i in every step. None is 0.
+        decay: The part of v that is left after a step.
+        bias: What is added to v in every step.
+        initial_v: v before the first step. None is 0.
+        threshold: The neuron spikes where u reaches it.
+        refractory: The fewest steps from one spike to the next. Meanwhile v is held and input is dropped.
+        reset_value: v after a spike, for the reset "zero". None is 0.
+        reset: "zero", "subtract", "subtract_late", "subtract_raised" or "none", as `Spiking` defines them.
+        strict: The threshold must be passed, not only reached.
+        reset_gradient: Gradients pass through the reset.
+
+    Returns:
+        A population that sends spikes, and has the variables i, u and v.
+    """
 
 
 class CubaLeaky(_Synapse, Leaky):
-    """A `Leaky` readout driven by a synaptic current."""
+    """A `Leaky` readout driven by a synaptic current.
+
+    Args:
+        size: The number of neurons. Each parameter is one number, or has shape [size].
+        current_decay: The part of the current i that is left after a step.
+        current_bias: What is added to i in every step. None is 0.
+        decay: The part of v that is left after a step.
+        bias: What is added to v in every step.
+        initial_v: v before the first step. None is 0.
+
+    Returns:
+        A population that sends v, and has the variable i.
+    """

@@ -8,19 +8,40 @@ from jaxsnn.arithmetic.ops import Ops, Value
 from jaxsnn.network.neuron import Countdown, Neuron, Parameter, option, parameter
 
 
-class Spiking(Neuron):
+class _Membrane(Neuron):
+    """A neuron with a voltage v, which starts at `initial_v`, or else at 0."""
+
+    initial_v: Parameter = parameter("state", default=None)
+
+    def start(self, c: SimpleNamespace) -> Mapping[str, Any]:
+        return {"v": vars(c).get("initial_v", 0.0)}
+
+
+class Spiking(_Membrane):
     """The threshold, reset and refractory period that integrate-and-fire models share.
 
-    `reset` is "zero" (or to `reset_value`), "subtract", or "subtract_late", which takes the threshold off
-    after the next step's decay, as snnTorch does. A `strict` threshold must be passed, not only reached.
-    After a spike at step t, a `refractory` neuron holds v, drops its input and can't spike until step
-    t + refractory. Gradients pass the reset only with `reset_gradient`.
+    Args:
+        size: The number of neurons. Each parameter is one number, or has shape [size].
+        initial_v: v before the first step. None is 0.
+        threshold: The neuron spikes where u reaches it.
+        refractory: After a spike at step t, the neuron holds v, drops its input and can't spike until
+            step t + refractory.
+        reset_value: v after a spike, for the reset "zero". None is 0.
+        reset: "zero" sets v to `reset_value`. "subtract" takes the threshold off v. "subtract_late" takes it
+            off after the next step's decay, as snnTorch does. "subtract_raised" is "subtract", but a v that is
+            still past the threshold doubles it for the next step, as with snnTorch's `reset_delay=False`.
+            "none" leaves v as it is.
+        strict: The threshold must be passed, not only reached.
+        reset_gradient: Gradients pass through the reset.
+
+    Returns:
+        A population, once a subclass gives it a `step` that ends with `fire`.
     """
 
     threshold: Parameter = parameter("state", default=1.0)
     refractory: Parameter = parameter("steps", default=None)
     reset_value: Parameter = parameter("state", default=None)
-    reset: str = option(default="zero", choices=("zero", "subtract", "subtract_late"))
+    reset: str = option(default="zero", choices=("zero", "subtract", "subtract_late", "subtract_raised", "none"))
     strict: bool = option(default=False)
     reset_gradient: bool = option(default=False)
 
@@ -30,26 +51,58 @@ class Spiking(Neuron):
             raise ValueError(f"{type(self).__name__} has a reset_value, which reset={self.reset!r} would not use")
 
     def start(self, c: SimpleNamespace) -> Mapping[str, Any]:
-        kept = {"v": 0.0, "owed": 0.0} if self.reset == "subtract_late" else {"v": 0.0}
+        kept = {**super().start(c), "owed": 0.0} if self.reset == "subtract_late" else super().start(c)
         return {**kept, "countdown": Countdown()} if "refractory" in vars(c) else kept
 
     def fire(self, ops: Ops, c: SimpleNamespace, state: SimpleNamespace, u: Value) -> dict[str, Any]:
-        """Finish a step whose membrane would reach `u`."""
+        """Finish a step whose membrane would reach `u`.
+
+        Args:
+            ops: The step's operations.
+            c: The operands.
+            state: The variables of the step before.
+            u: The voltage before the spike and the reset, [*batch, size].
+
+        Returns:
+            `u`, `spikes`, and the variables that the membrane keeps, each [*batch, size].
+        """
         free = state.countdown.free if "refractory" in vars(c) else None
         u = u if free is None else ops.select(free, u, state.v)
         u = ops.fit(u - state.owed if self.reset == "subtract_late" else u)
-        spikes = ops.fires(u, c.threshold, strict=self.strict, enabled=free)
-        results: dict[str, Any] = {"u": u, "spikes": spikes}
-        if self.reset == "zero":
+        compared = u
+        if self.reset == "subtract_raised":
+            still_past = ops.fires(state.v, c.threshold, strict=self.strict)
+            compared = ops.fit(u - ops.select(still_past, c.threshold, 0.0))
+        spikes = ops.fires(compared, c.threshold, strict=self.strict, enabled=free)
+        results: dict[str, Any] = {"u": compared, "spikes": spikes}
+        if self.reset == "none":
+            results["v"] = u
+        elif self.reset == "zero":
             results["v"] = ops.select(spikes, vars(c).get("reset_value", 0.0), u, gradient=self.reset_gradient)
         else:
             owed = ops.select(spikes, c.threshold, 0.0, gradient=self.reset_gradient)
-            results |= {"v": ops.fit(u - owed)} if self.reset == "subtract" else {"v": u, "owed": owed}
+            results |= {"v": u, "owed": owed} if self.reset == "subtract_late" else {"v": ops.fit(u - owed)}
         return results if free is None else {**results, "countdown": state.countdown.after(spikes, c.refractory)}
 
 
 class LIF(Spiking):
-    """u = decay v + bias + input; a spike where u ≥ threshold; v = u after the reset."""
+    """u = decay v + bias + input; a spike where u ≥ threshold; v = u after the reset.
+
+    Args:
+        size: The number of neurons. Each parameter is one number, or has shape [size].
+        decay: The part of v that is left after a step.
+        bias: What is added to v in every step.
+        initial_v: v before the first step. None is 0.
+        threshold: The neuron spikes where u reaches it.
+        refractory: The fewest steps from one spike to the next. Meanwhile v is held and input is dropped.
+        reset_value: v after a spike, for the reset "zero". None is 0.
+        reset: "zero", "subtract", "subtract_late", "subtract_raised" or "none", as `Spiking` defines them.
+        strict: The threshold must be passed, not only reached.
+        reset_gradient: Gradients pass through the reset.
+
+    Returns:
+        A population that sends spikes, and has the variables u and v.
+    """
 
     decay: Parameter = parameter("coefficient", default=0.9, decay=True)
     bias: Parameter = parameter("state", default=0.0)
@@ -58,8 +111,18 @@ class LIF(Spiking):
         return self.fire(ops, c, state, _leak(c, state, inputs))
 
 
-class Leaky(Neuron):
-    """v = decay v + bias + input, with no spikes. Its decision is the highest mean of v."""
+class Leaky(_Membrane):
+    """v = decay v + bias + input, with no spikes. Its decision is the highest mean of v.
+
+    Args:
+        size: The number of neurons. Each parameter is one number, or has shape [size].
+        decay: The part of v that is left after a step.
+        bias: What is added to v in every step.
+        initial_v: v before the first step. None is 0.
+
+    Returns:
+        A population that sends v.
+    """
 
     output: ClassVar[str] = "v"
 
