@@ -1,4 +1,5 @@
 import itertools
+from types import SimpleNamespace
 
 import jax
 import nir
@@ -28,10 +29,10 @@ def lif(size=3, tau=5 * DT, threshold=1.0, **fields):
     return nir.LIF(full(tau, size), full(tau / DT, size), full(0, size), full(threshold, size), **fields)
 
 
-def output_of(graph, inputs, reset=None, arithmetic="float64"):
-    net, _, (name,) = import_nir(graph, DT, reset)
+def output_of(graph, inputs, reset=None, source="nir"):
+    net, _, (name,), _ = import_nir(graph, DT, reset, source=source)
     path = f"{name}.{net.populations[name].output}"
-    return snn.simulate(net, inputs, arithmetic, record=path).traces[path]
+    return snn.simulate(net, inputs, "float64", record=path).traces[path]
 
 
 def matrix_of(graph):
@@ -47,26 +48,27 @@ def matrix_of(graph):
 
 def test_norse_lif_gives_its_published_trace(data_dir):
     table = np.loadtxt(data_dir / "nir/lif_norse.csv", delimiter=",")
-    run = snn.simulate(snn.from_nir(data_dir / "nir/lif_norse.nir", DT), table[:, :1], record=["1.v", "1.spikes"])
+    net = snn.from_nir(data_dir / "nir/lif_norse.nir", DT, source="norse")
+    run = snn.simulate(net, table[:, :1], record=["1.v", "1.spikes"])
     assert np.flatnonzero(run.traces["1.spikes"]).tolist() == [460, 510, 710, 760]
     np.testing.assert_allclose(run.traces["1.v"][:, 0], table[:, 1], atol=1e-6)
 
 
 def test_a_leak_above_threshold_fires_unprompted(data_dir):
-    run = snn.simulate(snn.from_nir(data_dir / "nir/two_lif_neurons.nir", DT), np.zeros((1000, 1)))
+    run = snn.simulate(snn.from_nir(data_dir / "nir/two_lif_neurons.nir", DT, source="nir"), np.zeros((1000, 1)))
     period = np.ceil(np.log(1 - 1 / 1.2) / np.log(0.99))
     assert (run.counts["lif1"], run.counts["lif2"]) == (1000 // period, 0)
 
 
 def test_braille_networks_flat_and_nested(data_dir):
-    flat = snn.from_nir(data_dir / "nir/braille_noDelay_bias_zero.nir", DT, "zero")
+    flat = snn.from_nir(data_dir / "nir/braille_noDelay_bias_zero.nir", DT, "zero", source="nir")
     with pytest.warns(UserWarning, match="'lif1.lif', which does not exist; using 'lif1.lif1'"):
-        nested = snn.from_nir(data_dir / "nir/braille_noDelay_bias_zero_subgraph.nir", DT, "zero")
+        nested = snn.from_nir(data_dir / "nir/braille_noDelay_bias_zero_subgraph.nir", DT, "zero", source="nir")
     assert sorted(flat.sizes.values()) == [7, 12, 38]
     assert flat.projections["lif1.lif_to_lif1.lif"].delay == 1
     for a, b in zip(jax.tree.leaves(flat), jax.tree.leaves(nested), strict=True):
         np.testing.assert_allclose(a, b, atol=1e-15)
-    other = snn.from_nir(data_dir / "nir/braille_noDelay_noBias_subtract.nir", DT, reset="subtract")
+    other = snn.from_nir(data_dir / "nir/braille_noDelay_noBias_subtract.nir", DT, reset="subtract", source="nir")
     assert [(p.size, p.reset, p.strict) for p in other.populations.values()] == [
         (40, "subtract", True),
         (7, "subtract", True),
@@ -89,7 +91,9 @@ def test_every_neuron_follows_its_equation():
     weight, bias = r.uniform(-0.2, 0.6, (3, 4)), r.uniform(0, 0.1, 3)
     nodes = {"fc": nir.Affine(weight, bias)} | {str(k): node for k, node in enumerate(neurons)}
     graph = nir.NIRGraph(nodes, [("fc", str(k)) for k in range(6)])
-    traces = snn.simulate(snn.from_nir(graph, DT), SPIKES, "float64", record=[f"{k}.v" for k in range(6)]).traces
+    traces = snn.simulate(
+        snn.from_nir(graph, DT, source="nir"), SPIKES, "float64", record=[f"{k}.v" for k in range(6)]
+    ).traces
     for k, node in enumerate(neurons):
         v = current = np.zeros(3)
         resets = 0
@@ -106,7 +110,9 @@ def test_every_neuron_follows_its_equation():
 @pytest.mark.parametrize("arithmetic", ["float64", "Q8.8"])
 def test_the_threshold_is_strict(arithmetic):
     graph = chain(nir.IF(full(2**10, 1), full(1, 1)), shape=(1,))
-    run = snn.simulate(snn.from_nir(graph, 2**-12), np.ones((10, 1), bool), arithmetic, record="n0.spikes")
+    run = snn.simulate(
+        snn.from_nir(graph, 2**-12, source="nir"), np.ones((10, 1), bool), arithmetic, record="n0.spikes"
+    )
     assert np.flatnonzero(run.traces["n0.spikes"]).tolist() == [4, 9]
 
 
@@ -157,7 +163,7 @@ def test_only_the_link_that_closes_a_loop_is_delayed():
         "out": nir.Output(np.array([3])),
     }
     edges = [("a", "back"), ("back", "z"), ("in", "z"), ("z", "a"), ("a", "out")]
-    net, _, outputs = import_nir(nir.NIRGraph(nodes, edges), DT, "zero")
+    net, _, outputs, _ = import_nir(nir.NIRGraph(nodes, edges), DT, "zero", source="nir")
     assert {name: p.delay for name, p in net.projections.items()} == {"in_to_z": 0, "z_to_a": 0, "a_to_z": 1}
     assert outputs == ["a"]
 
@@ -165,7 +171,7 @@ def test_only_the_link_that_closes_a_loop_is_delayed():
 @pytest.mark.parametrize(
     ("graph", "message"),
     [
-        (chain(nir.Threshold(full(1, 4))), "'n0' is a Threshold"),
+        (chain(SimpleNamespace(to_dict=lambda: {"type": "Izhikevich"})), "'n0' is a Izhikevich"),
         (chain(nir.Linear(np.ones((3, 5)))), r"'n0' \(Linear\): weight has shape \(3, 5\).*\(4,\)"),
         (chain(lif(3)), r"'n0' \(LIF\): .*shape \(3,\)"),
         (chain(lif(4, tau=DT / 2)), r"'n0' \(LIF\): tau\[0\] is 5e-05; expected at least dt"),
@@ -185,7 +191,7 @@ def test_only_the_link_that_closes_a_loop_is_delayed():
 )
 def test_what_cannot_run_is_refused_by_name(graph, message):
     with pytest.raises(ValueError, match=message):
-        snn.from_nir(graph, DT)
+        snn.from_nir(graph, DT, source="nir")
 
 
 def test_a_reset_value_needs_the_reset_that_uses_it():
@@ -193,9 +199,10 @@ def test_a_reset_value_needs_the_reset_that_uses_it():
         snn.LIF(1, reset="subtract", reset_value=0.5)
 
 
-def test_an_unstated_snntorch_reset_is_warned_of():
-    with pytest.warns(UserWarning, match="snntorch-subtract"):
-        snn.from_nir(chain(lif(4)), DT)
+def test_a_threshold_node_fires_whenever_its_input_is_above_it():
+    weight, bias = np.array([[1, 1, 0, 0], [0, 1, 1, 1.0]]), np.array([0, 0.5])
+    found = output_of(chain(nir.Affine(weight, bias), nir.Threshold(np.array([1.0, 2.0]))), SPIKES)
+    np.testing.assert_array_equal(found, SPIKES @ weight.T + bias > [1, 2])
 
 
 @pytest.mark.filterwarnings("error")
@@ -207,7 +214,7 @@ def test_our_own_files_keep_their_reset_and_threshold(tmp_path):
 
 def test_dt_is_required():
     with pytest.raises(ValueError, match="dt is None"):
-        snn.from_nir(chain(lif(4)), None)
+        snn.from_nir(chain(lif(4)), None, source="nir")
 
 
 def test_the_late_subtraction_of_snntorch():
@@ -215,7 +222,7 @@ def test_the_late_subtraction_of_snntorch():
     weight = np.random.default_rng(4).uniform(-0.1, 0.5, (3, 4))
     for beta, tau in (0.75, 4 * DT), (1.0, np.inf):
         scalars = map(np.array, np.float32([tau, tau / DT, 0, 1]))
-        found = output_of(chain(nir.Linear(weight), nir.LIF(*scalars)), SPIKES, "snntorch-subtract")
+        found = output_of(chain(nir.Linear(weight), nir.LIF(*scalars)), SPIKES, "snntorch-subtract", source=None)
         v = np.zeros(3)
         for t, x in enumerate(SPIKES):
             v = beta * v + weight @ x - (v > 1)
@@ -249,7 +256,9 @@ def test_snntorch_networks_give_snntorch_spikes(mechanism):
         expected = torch.cat([model(frame)[0] for frame in frames]).numpy()
     graph = export_to_nir(model, frames[0], ignore_dims=[0])
     assert expected.sum() > 20
-    np.testing.assert_array_equal(output_of(graph, frames.reshape(80, -1).numpy(), f"snntorch-{mechanism}"), expected)
+    np.testing.assert_array_equal(
+        output_of(graph, frames.reshape(80, -1).numpy(), f"snntorch-{mechanism}", None), expected
+    )
 
 
 def test_exported_numbers(tmp_path):
@@ -278,11 +287,22 @@ def test_exported_numbers(tmp_path):
     ]
     found = [n["a"].tau, n["a"].r, n["in"].weight, n["in"].bias, n["b"].r, n["ab"].weight, n["ab_delay"].delay]
     found += [n["c"].tau_mem, n["c"].tau_syn, n["c"].w_in, n["c"].r, n["c"].v_leak]
-    expected = [4e-3, 4, [[0.5], [1]], 0.1, 1000, [[3, 0]], 3e-3, 2e-3, 5e-3, 5, 2, 0.4]
+    expected = [4e-3, 1, [[2], [4]], 0.4, 1000, [[3, 0]], 3e-3, 2e-3, 5e-3, 5, 2, 0.4]
     for value, wanted in zip(found, expected, strict=True):
         np.testing.assert_allclose(value, wanted)
     assert 1 - 1e-15 < n["a"].v_threshold[0] < 1 == n["b"].v_threshold[0]
     assert {("a", "loop"), ("loop", "a"), ("c", "output")} < set(graph.edges)
+
+
+def test_round_numbers_come_back_exactly():
+    """A weight that just reaches the threshold must still do so, whatever the decay that it was scaled by."""
+    decay = np.arange(100) / 100
+    weights = np.stack([np.ones(100), np.full(100, 0.3), np.random.default_rng(6).random(100, np.float32)])
+    net = snn.Network({"a": snn.LIF(100, decay=decay)}, {"in": snn.Dense("input", "a", weights)})
+    with pytest.warns(UserWarning, match="snnTorch 1.0 misreads"):
+        back = snn.from_nir(snn.to_nir(net, DT))
+    np.testing.assert_array_equal(back.projections["input_to_a"].weights, weights)
+    np.testing.assert_allclose(back.populations["a"].decay, decay, atol=1e-15)
 
 
 def test_an_exported_network_comes_back(tmp_path):
@@ -311,6 +331,8 @@ def test_an_exported_network_comes_back(tmp_path):
         ("x", snn.LIF(1, refractory=3), "'x'.*refractory"),
         ("x", snn.LIF(1, reset="subtract"), "'x'.*'subtract' reset"),
         ("x", snn.LIF(2, decay=[1, 0.5]), r"'x'.*decay\[0\] is 1"),
+        ("x", snn.LIF(1, reset="none"), "'x'.*'none' reset"),
+        ("x", snn.Leaky(1, initial_v=0.5), "'x'.*initial_v"),
         ("x/y", snn.LIF(1), "'x/y' can't name"),
     ],
 )

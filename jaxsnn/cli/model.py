@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from typer import Argument, Option
 
@@ -10,6 +10,7 @@ import jaxsnn as snn
 
 if TYPE_CHECKING:
     from jaxsnn.data.input_files import InputShape
+    from jaxsnn.io.nir.settings import Reading
 
 
 @dataclasses.dataclass
@@ -17,15 +18,29 @@ class Model:
     model: Annotated[Path | None, Argument(metavar="MODEL", help="A network that snn.save wrote, or a .nir file.")] = (
         None
     )
-    dt: Annotated[float | None, Option(metavar="SECONDS", help="The time step. A .nir file needs it.")] = None
-    reset: Annotated[
+    source: Annotated[
         str | None,
         Option(
-            metavar="MODE",
-            help="Replaces a .nir file's reset to a value: subtract, snntorch-subtract (snnTorch's default, "
-            "which its files don't record) or snntorch-zero.",
+            metavar="TOOL",
+            help="What wrote the .nir file: snntorch, norse, rockpool, sinabs, spyx or spikingjelly, or nir for "
+            "NIR's own equations.",
         ),
     ] = None
+    dt: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="The time step of a .nir file, unless the file or its source tells it."),
+    ] = None
+    reset: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[NODE=]MODE",
+            help="Replaces the source's default reset: zero, subtract, none, snntorch-subtract, snntorch-zero, "
+            "snntorch-subtract-no-delay, or the number to reset to. Repeat it for several nodes.",
+        ),
+    ] = None
+    single_spike: Annotated[
+        bool, Option("--single-spike", help="The Sinabs or Rockpool neurons were built to fire at most once in a step.")
+    ] = False
     decision: Annotated[
         str | None,
         Option(metavar="NAME", help="The output population, or a variable such as out.u. Default: the last layer."),
@@ -37,7 +52,7 @@ class OpenedModel(NamedTuple):
     shapes: dict[str, "InputShape"]  # what each input takes
     decision: str | None  # the path of the variable that is the output
     dt: float | None = None  # in seconds, for a NIR file
-    reading: Any = None  # how a NIR file was read, for reports to quote
+    reading: "Reading | None" = None  # how a NIR file was read, for reports to quote
 
 
 def open_model(model: Model) -> OpenedModel:
@@ -49,15 +64,31 @@ def open_model(model: Model) -> OpenedModel:
     if (path := model.model) is None:
         raise ValueError("name a MODEL: a network that snn.save wrote, or a .nir file")
     if path.suffix.lower() != ".nir" and not h5py.is_hdf5(path):
-        if model.reset:
-            raise ValueError(f"--reset is for .nir files; {path} keeps its own")
+        nir_options = {"--source": model.source, "--reset": model.reset, "--single-spike": model.single_spike}
+        if given := [name for name, value in nir_options.items() if value]:
+            raise ValueError(f"{given[0]} is for .nir files; {path} keeps its own neurons")
         net = snn.load(path)
         shapes = {name: InputShape((channels,), at_least) for name, channels, at_least in net.inputs}
         return OpenedModel(net, shapes, decision_path(net, model.decision))
-    if model.dt is None:
-        raise ValueError(f"{path} needs --dt, the time step in seconds, which NIR does not store (snnTorch's is 1e-4)")
     from jaxsnn.io.nir.reading import import_nir
 
-    net, frames, outputs = import_nir(path, model.dt, model.reset)
+    net, frames, outputs, reading = import_nir(
+        path, model.dt, _resets(model.reset or []), source=model.source, single_spike=model.single_spike
+    )
     decision = decision_path(net, model.decision or (outputs[0] if len(outputs) == 1 else None))
-    return OpenedModel(net, {name: InputShape(frame) for name, frame in frames.items()}, decision, model.dt)
+    # The dt of 1 that Sinabs and Spyx write counts steps. Taken as a second, it would bin a recording wrongly.
+    seconds = model.dt if reading.tool.dt == 1 else reading.dt
+    return OpenedModel(net, {name: InputShape(frame) for name, frame in frames.items()}, decision, seconds, reading)
+
+
+def _resets(options: list[str]) -> dict[str, str | float]:
+    resets: dict[str, str | float] = {}
+    for option in options:
+        node, _, mode = option.rpartition("=")
+        if (node := node or "*") in resets:
+            raise ValueError(f"--reset is given twice for {'all nodes' if node == '*' else repr(node)}")
+        try:
+            resets[node] = float(mode)
+        except ValueError:
+            resets[node] = mode
+    return resets

@@ -5,17 +5,19 @@ Files are read as plain fields, because `nir.read` refuses many that exporters h
 
 import os
 import warnings
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import h5py
 import nir
 import numpy as np
 
 from jaxsnn._util import checks
+from jaxsnn.io.nir.hdf5 import read_fields
 
-MAX_VALUES = 10**8  # in one signal, or in one layer's connections
+# A shape or a kernel size takes a few bytes to state, so these limits are checked before anything is built.
+MAX_CONNECTIONS = 10**8  # of one layer; a whole graph may have twice as many
+MAX_VALUES = 10**7  # in the signals of all nodes together
 
 
 class GraphNode(NamedTuple):
@@ -31,30 +33,42 @@ class GraphNode(NamedTuple):
             raise ValueError(f"{name} is missing")
         return self.fields[name]
 
+    @property
+    def notes(self) -> Mapping[str, Any]:
+        """What `to_nir` put in the node's metadata, since NIR has no field for it."""
+        metadata = self.fields.get("metadata")
+        notes = metadata.get("jaxsnn") if isinstance(metadata, Mapping) else None
+        return notes if isinstance(notes, Mapping) else {}
 
-def read_graph(source: Any) -> dict[str, GraphNode]:
-    """The nodes of a file or a `nir.NIRGraph`. Those of a nested graph are named "graph.node"."""
-    if isinstance(source, nir.NIRGraph):
-        fields = source.to_dict()
-    elif isinstance(source, str | os.PathLike):
-        fields = _read_file(source)
+
+class Graph(NamedTuple):
+    nodes: dict[str, GraphNode]  # those of a nested graph are named "graph.node"
+    metadata: Mapping[str, Any]
+    version: str  # of the `nir` package that wrote it
+
+
+def read_graph(graph: Any) -> Graph:
+    """Flatten a NIR graph.
+
+    Args:
+        graph: A `nir.NIRGraph`, or the path of a .nir file.
+
+    Returns:
+        Its nodes in order of name, and what it says about itself.
+    """
+    if isinstance(graph, nir.NIRGraph):
+        contents = {"node": graph.to_dict(), "version": nir.version}
+    elif isinstance(graph, str | os.PathLike):
+        contents = read_fields(graph)
     else:
-        raise ValueError(f"expected a nir.NIRGraph or the path of a .nir file; got {type(source).__name__}")
+        raise ValueError(f"expected a nir.NIRGraph or the path of a .nir file; got {type(graph).__name__}")
     nodes: dict[str, GraphNode] = {}
     try:
-        _flatten(fields, "", nodes)
+        _flatten(contents["node"], "", nodes)
+        metadata = {**contents["node"].get("metadata", {})}
     except (KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{source} is not a whole NIR graph: {error!r}") from None
-    return dict(sorted(nodes.items()))
-
-
-def _read_file(path: str | os.PathLike[str]) -> dict[str, Any]:
-    with Path(path).open("rb") as stream:
-        try:
-            with h5py.File(stream) as file:
-                return nir.serialization.hdf2dict(file["node"])
-        except (OSError, KeyError, RuntimeError, ValueError, TypeError, AttributeError) as error:
-            raise ValueError(f"{path} is damaged, or is not a NIR file ({error})") from None
+        raise ValueError(f"{graph} is not a whole NIR graph: {error!r}") from None
+    return Graph(dict(sorted(nodes.items())), metadata, str(contents.get("version", "")))
 
 
 def _flatten(graph: Mapping[str, Any], prefix: str, nodes: dict[str, GraphNode]) -> None:
@@ -72,6 +86,8 @@ def _flatten(graph: Mapping[str, Any], prefix: str, nodes: dict[str, GraphNode])
         edges = [tuple(spare if end == lost else end for end in edge) for edge in edges]
 
     for name, child in children.items():
+        if not isinstance(child["type"], str):
+            raise ValueError(f"the type of NIR node {prefix + name!r} is not text")
         if child["type"] == "NIRGraph":
             _flatten(child, f"{prefix}{name}.", nodes)
         elif prefix + name in nodes:
@@ -97,13 +113,39 @@ def _flatten(graph: Mapping[str, Any], prefix: str, nodes: dict[str, GraphNode])
         nodes[resolve(target, "Input")].sources.append(resolve(source, "Output"))
 
 
-def check_size(what: str, count: int) -> None:
-    if count > MAX_VALUES:
-        raise ValueError(f"it has {count:,} {what}; the limit is {MAX_VALUES:,}")
+@contextmanager
+def naming(name: str, node: GraphNode) -> Iterator[None]:
+    """Put the node's name in front of any error about it.
+
+    Args:
+        name: The name.
+        node: The node.
+
+    Returns:
+        A context manager.
+    """
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"NIR node {name!r} ({node.kind}): {error}") from None
+
+
+def check_size(what: str, count: int, limit: int = MAX_CONNECTIONS) -> None:
+    if count > limit:
+        raise ValueError(f"it has {count:,} {what}; the limit is {limit:,}")
 
 
 def per_element(name: str, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """A flat array with an entry per element of a signal. Exporters write scalars, and add or drop a batch axis."""
+    """A flat array with an entry per element of a signal. Exporters write scalars, and add or drop a batch axis.
+
+    Args:
+        name: The field, for errors.
+        values: Its values, in any shape that has the signal's size or broadcasts to it.
+        shape: That of the signal.
+
+    Returns:
+        The values, [elements].
+    """
     size = int(np.prod(shape))
     if values.size == size:
         return values.ravel()

@@ -9,16 +9,19 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
 from jaxsnn._util import checks
-from jaxsnn.io.nir.graph import GraphNode, check_size, per_element
+from jaxsnn.io.nir.graph import GraphNode, per_element
 
 Shape = tuple[int, ...]
 Matrix = Any  # [outputs, inputs]: a NumPy array, or a SciPy sparse array
 
 
 class Layer(NamedTuple):
+    """The matrix and the bias are built on demand, so that a graph can be measured before it takes any memory."""
+
     shape: Shape  # of the output
-    matrix: Matrix | None = None  # None passes the signal on
-    bias: np.ndarray | None = None
+    connections: int = 0
+    matrix: Callable[[], Matrix] | None = None  # None passes the signal on
+    bias: Callable[[], np.ndarray] | None = None
 
 
 def _affine(node: GraphNode, shape: Shape) -> Layer:
@@ -30,14 +33,35 @@ def _affine(node: GraphNode, shape: Shape) -> Layer:
     if math.prod(leading) * inputs != size or math.prod(stack) not in (1, math.prod(leading)):
         raise ValueError(f"weight has shape {weight.shape}, and the signal that arrives {shape}")
     shape, copies = (*leading, outputs), math.prod(leading)
-    check_size("connections", copies * outputs * inputs)
-    blocks = np.broadcast_to(weight.reshape(-1, outputs, inputs), (copies, outputs, inputs))
-    matrix = blocks[0] if copies == 1 else sparse.block_diag(list(map(sparse.coo_array, blocks)), "csr")
-    return Layer(shape, matrix, per_element("bias", node.numbers("bias"), shape) if node.kind == "Affine" else None)
+    blocks = weight.reshape(-1, outputs, inputs)
+
+    def matrix() -> Matrix:
+        if copies == 1:
+            return blocks[0]
+        diagonal = np.broadcast_to(blocks, (copies, outputs, inputs)).copy(), np.arange(copies), np.arange(copies + 1)
+        return sparse.bsr_array(diagonal).tocsr()
+
+    def bias() -> np.ndarray:
+        return per_element("bias", node.numbers("bias"), shape)
+
+    return Layer(shape, copies * outputs * inputs, matrix, bias if node.kind == "Affine" else None)
 
 
 def _scale(node: GraphNode, shape: Shape) -> Layer:
-    return Layer(shape, sparse.diags_array(per_element("scale", node.numbers("scale"), shape), format="csr"))
+    def matrix() -> Matrix:
+        return sparse.diags_array(per_element("scale", node.numbers("scale"), shape), format="csr")
+
+    return Layer(shape, math.prod(shape), matrix)
+
+
+def _channels_last(node: GraphNode, shape: Shape) -> Layer:
+    """Flatten [channels, *extent] in the order [*extent, channels]. NIR has no such node, but Spyx needs one."""
+    size = math.prod(shape)
+
+    def matrix() -> Matrix:
+        return sparse.eye_array(size, format="csr")[np.arange(size).reshape(shape[0], -1).T.ravel()]
+
+    return Layer((size,), size, matrix)
 
 
 def _flatten(node: GraphNode, shape: Shape) -> Layer:
@@ -59,7 +83,8 @@ def _convolution(node: GraphNode, shape: Shape) -> Layer:
         raise ValueError(f"it takes {channels} channels of {extent}, and the signal that arrives has shape {shape}")
     layer = _slide(node, weight, (channels, *extent), _per_axis(node, "dilation", rank, 1))
     bias = np.zeros(1) if node.fields.get("bias") is None else node.numbers("bias")
-    return layer._replace(bias=np.repeat(per_element("bias", bias, layer.shape[:1]), math.prod(layer.shape[1:])))
+    bias = per_element("bias", bias, layer.shape[:1])
+    return layer._replace(bias=lambda: np.repeat(bias, math.prod(layer.shape[1:])))
 
 
 def _pooling(node: GraphNode, shape: Shape) -> Layer:
@@ -85,21 +110,24 @@ def _slide(node: GraphNode, weight: np.ndarray, shape: Shape, dilation: Shape) -
     extent = [(length - span) // step + 1 for length, span, step in zip(padded, spans, stride, strict=True)]
     if min(extent) < 1:
         raise ValueError(f"its kernel spans {spans}, which is more than the padded signal, {padded}")
-    check_size("connections", max(weight.size * math.prod(extent), shape[0] * math.prod(padded)))
 
-    inputs = np.pad(np.arange(math.prod(shape), dtype=np.int32).reshape(shape), [(0, 0), *padding], constant_values=-1)
-    windows = sliding_window_view(inputs, spans, tuple(range(1, rank + 1)))  # type: ignore[call-overload]
-    windows = windows[:, *(slice(None, None, step) for step in (*stride, *dilation))]
-    groups, places = shape[0] // weight.shape[1], math.prod(extent)
-    # The axes are: group, output of the group, place, channel of the group, tap.
-    columns, values = np.broadcast_arrays(
-        windows.reshape(groups, 1, weight.shape[1], places, -1).swapaxes(2, 3),
-        weight.reshape(groups, len(weight) // groups, 1, weight.shape[1], -1),
-    )
-    inside = columns >= 0
-    starts = np.concatenate([[0], inside.sum((3, 4)).ravel().cumsum()])
-    matrix = sparse.csr_array((values[inside], columns[inside], starts), (len(weight) * places, math.prod(shape)))
-    return Layer((len(weight), *extent), matrix)
+    def matrix() -> Matrix:
+        indices = np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
+        inputs = np.pad(indices, [(0, 0), *padding], constant_values=-1)
+        windows = sliding_window_view(inputs, spans, tuple(range(1, rank + 1)))  # type: ignore[call-overload]
+        windows = windows[:, *(slice(None, None, step) for step in (*stride, *dilation))]
+        groups, places = shape[0] // weight.shape[1], math.prod(extent)
+        # The axes are: group, output of the group, place, channel of the group, tap.
+        columns, values = np.broadcast_arrays(
+            windows.reshape(groups, 1, weight.shape[1], places, -1).swapaxes(2, 3),
+            weight.reshape(groups, len(weight) // groups, 1, weight.shape[1], -1),
+        )
+        inside = columns >= 0
+        starts = np.concatenate([[0], inside.sum((3, 4)).ravel().cumsum()])
+        return sparse.csr_array((values[inside], columns[inside], starts), (len(weight) * places, math.prod(shape)))
+
+    connections = max(weight.size * math.prod(extent), shape[0] * math.prod(padded))
+    return Layer((len(weight), *extent), connections, matrix)
 
 
 def _per_axis(node: GraphNode, field: str, rank: int, low: int) -> Shape:
@@ -112,6 +140,7 @@ LAYERS: dict[str, Callable[[GraphNode, Shape], Layer]] = {
     **dict.fromkeys(("Linear", "Affine"), _affine),
     "Scale": _scale,
     "Flatten": _flatten,
+    "FlattenChannelsLast": _channels_last,
     **dict.fromkeys(("Conv1d", "Conv2d"), _convolution),
     **dict.fromkeys(("SumPool2d", "AvgPool2d"), _pooling),
 }

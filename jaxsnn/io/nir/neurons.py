@@ -1,14 +1,18 @@
-"""NIR's neurons, which are differential equations, as the engine's models under forward Euler."""
+"""NIR's neuron nodes as the engine's models, by the rules of the tool that wrote them."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jaxsnn._util import checks
 from jaxsnn.io.nir.graph import GraphNode, per_element
+from jaxsnn.io.nir.settings import RESETS, Reading
+from jaxsnn.io.nir.sources import Rule, Stage
 from jaxsnn.models.cuba import CubaLeaky, CubaLIF
 from jaxsnn.models.lif import LIF, Leaky
+from jaxsnn.network.network import Network
 from jaxsnn.network.neuron import Neuron
 
 NEURONS: dict[str, type[Neuron]] = {
@@ -18,68 +22,135 @@ NEURONS: dict[str, type[Neuron]] = {
     "IF": LIF,
     "LIF": LIF,
     "CubaLIF": CubaLIF,
+    "Threshold": LIF,
 }
-_FIELDS = ("r", "tau", "tau_mem", "tau_syn", "w_in", "v_leak", "v_threshold", "v_reset")
+_FIELDS = ("r", "tau", "tau_mem", "tau_syn", "w_in", "v_leak", "v_threshold", "v_reset", "threshold")
+# What a node means by leaving a field out. An integrator has no τ and no v_leak.
+_DEFAULTS = {"w_in": 1.0, "v_reset": 0.0}
+_INTEGRATOR_DEFAULTS = _DEFAULTS | {"tau": np.inf, "v_leak": 0.0}
 
 
 def neuron_shape(node: GraphNode, arriving: tuple[int, ...] | None) -> tuple[int, ...]:
-    """That of the signal which arrives, unless the parameters say more. snnTorch writes scalars."""
+    """That of the signal which arrives, unless the parameters say more. snnTorch writes scalars.
+
+    Args:
+        node: A neuron node.
+        arriving: The shape of its input, or None if it has none.
+
+    Returns:
+        The shape of its output.
+    """
     own = max((np.shape(node.fields[key]) for key in _FIELDS if key in node.fields), key=math.prod, default=())
     return (own or (1,)) if arriving is None or (math.prod(own) == math.prod(arriving) > 1) else arriving
 
 
-def recorded_options(node: GraphNode) -> dict[str, Any]:
-    """What `to_nir` noted in the node's metadata, since NIR has no field for it."""
-    noted = node.fields.get("metadata", {}).get("jaxsnn", {})
-    return {name: kind(noted[name]) for name, kind in (("reset", str), ("strict", bool)) if name in noted}
-
-
-def looks_like_snntorch(node: GraphNode) -> bool:
-    """Its exporter sets R = τ / 0.1 ms."""
-    tau = node.fields.get("tau", node.fields.get("tau_mem"))
-    unmarked = node.kind in ("LIF", "CubaLIF") and not recorded_options(node)
-    return unmarked and np.allclose(tau, np.asarray(node.fields["r"]) * 1e-4, rtol=1e-5, atol=0)
-
-
 def discretize(
-    node: GraphNode, shape: tuple[int, ...], offset: np.ndarray, dt: float, options: dict[str, Any]
+    name: str, nodes: dict[str, GraphNode], shape: tuple[int, ...], offset: np.ndarray, reading: Reading
 ) -> tuple[Neuron, np.ndarray]:
-    """The population, with the constant input `offset` folded in, and the factor on each neuron's input weights."""
+    """Turn one neuron node into a population.
 
-    def read(field: str, default: float | None = None) -> np.ndarray:
-        value = node.field(field) if default is None else node.fields.get(field, default)
-        return per_element(field, np.asarray(value, np.float64), shape)
+    Args:
+        name: The node's name.
+        nodes: The graph that it is in.
+        shape: That of its output.
+        offset: Its constant input, [neurons], which is folded into the population's bias.
+        reading: The tool, the time step and the resets.
 
-    def leak(tau_field: str, gain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """dt / τ, and `gain` times that."""
-        tau = read(tau_field)
-        expected = f"at least dt, {dt:g} s, so that the decay 1 − dt/τ is between 0 and 1"
-        checks.refuse_where(tau_field, tau, ~(tau >= dt * (1 - 1e-6)), expected)
-        # snnTorch writes a decay of 1 as an infinite τ with an infinite gain, which cancel.
-        return np.minimum(dt / tau, 1), np.divide(
-            gain * dt, tau, np.ones_like(tau), where=~(np.isinf(gain) & np.isinf(tau))
+    Returns:
+        The population, and the factor on each neuron's input weights, [neurons].
+    """
+    node = nodes[name]
+    values = {**(_INTEGRATOR_DEFAULTS if node.kind in ("I", "IF") else _DEFAULTS), **node.fields}
+    if name in reading.resets and not isinstance(reading.resets[name], str):
+        values["v_reset"] = reading.resets[name]
+
+    def read(field: str) -> np.ndarray:
+        return per_element(field, np.asarray(node._replace(fields=values).field(field), np.float64), shape)
+
+    options: dict[str, Any] = {}
+    if node.kind == "Threshold":
+        fields, gain = {"decay": np.zeros(1), "bias": offset, "threshold": read("threshold")}, np.ones_like(offset)
+        options = {"strict": True, "reset": "none"}
+    else:
+        fields, gain = _dynamics(node.kind, read, offset, reading)
+        start = [field for field in reading.tool.start if field in node.fields or field == "v_reset"]
+        if start and read(start[0]).any():
+            fields["initial_v"] = read(start[0])
+    if name in reading.resets:
+        options = {"strict": bool(node.notes.get("strict", reading.tool.strict)), **_reset(name, nodes, reading)}
+        # `to_nir` writes a threshold that need only be reached as the number just below it.
+        lowered = "strict" in node.notes and not options["strict"]
+        fields["threshold"] = np.nextafter(read("v_threshold"), np.inf) if lowered else read("v_threshold")
+        if options["reset"] == "zero" and read("v_reset").any():
+            fields["reset_value"] = read("v_reset")
+        if reading.source == "norse-1.1.0" and reading.resets[name] == "zero" and np.any(read("v_threshold") < 0):
+            raise ValueError(f"its threshold is below 0, and Norse 1.1.0 omits v_reset; give it: --reset {name}=VALUE")
+    shared = {key: value[0] if (value == value[0]).all() else value for key, value in fields.items()}
+    with checks.trusting():
+        return NEURONS[node.kind](math.prod(shape), **shared, **options), checks.reals("the input gain", gain)
+
+
+def without_round_off(net: Network) -> Network:
+    """Undo the round-off of a trip through time constants, which would turn a weight of 1 into 0.9999999999999999.
+
+    Args:
+        net: A network that `to_nir` wrote, as it was read back.
+
+    Returns:
+        The network with each number that is within round-off of a float32 or a short decimal set to it.
+    """
+
+    def restored(value: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            for short in np.round(value, 12), value.astype(np.float32):
+                value = np.where(np.isclose(short, value, rtol=1e-15, atol=0), short, value)
+        return value
+
+    scaled = (".weights", ".bias", "decay")
+    with checks.trusting():
+        return net.with_params(
+            {path: restored(np.asarray(x)) for path, x in net.params().items() if path.endswith(scaled)}
         )
 
-    model = NEURONS[node.kind]
-    fields: dict[str, np.ndarray] = {}
-    if node.kind in ("I", "IF"):
-        gain = read("r") * dt
-        fields |= {"decay": np.ones(1), "bias": gain * offset}
-    elif node.kind in ("LI", "LIF"):
-        rate, gain = leak("tau", read("r"))
-        fields |= {"decay": 1 - rate, "bias": rate * read("v_leak") + gain * offset}
-    else:
-        # The engine's current is NIR's times R dt / τ: what it adds to v in a step.
-        (rate, gain), (current_rate, current_gain) = leak("tau_mem", read("r")), leak("tau_syn", read("w_in", 1.0))
-        gain = gain * current_gain
-        fields |= {"decay": 1 - rate, "bias": rate * read("v_leak"), "current_decay": 1 - current_rate}
-        if offset.any():
-            fields["current_bias"] = gain * offset
-    if model.output == "spikes":
-        options = {"strict": True, **recorded_options(node), **options}
-        fields["threshold"] = read("v_threshold") if options["strict"] else np.nextafter(read("v_threshold"), np.inf)
-        if options.get("reset", "zero") == "zero" and read("v_reset", 0.0).any():
-            fields["reset_value"] = read("v_reset")
-    shared = {name: value[0] if (value == value[0]).all() else value for name, value in fields.items()}
-    spiking = options if model.output == "spikes" else {}
-    return model(math.prod(shape), **shared, **spiking), checks.reals("the input gain", gain)
+
+def _dynamics(
+    kind: str, read: Callable[[str], np.ndarray], offset: np.ndarray, reading: Reading
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The decays and biases of a population, and the factor on its input."""
+    if kind not in reading.tool.stages:
+        raise ValueError(f"{reading.source} writes no such node; check the source")
+
+    def leak_and_gain(rule: Rule, tau_field: str, r_field: str) -> tuple[np.ndarray, np.ndarray]:
+        tau = read(tau_field) / reading.dt if reading.tool.tau_times_dt else read(tau_field)
+        stage = Stage(tau_field, tau, read(r_field), reading.dt)
+        leak = rule.leak(stage)
+        if rule.writes and (wrong := ~np.isclose(stage.r, rule.writes(stage), rtol=1e-4, atol=1e-6)).any():
+            raise ValueError(
+                f"{r_field} is {stage.r[wrong][0]:g}, where {reading.source} at a dt of {reading.dt:g} writes "
+                f"{rule.writes(stage)[wrong][0]:g}; check the source and dt"
+            )
+        return leak, rule.gain(stage)
+
+    membrane, *current = reading.tool.stages[kind]
+    leak, gain = leak_and_gain(membrane, "tau_mem" if current else "tau", "r")
+    fields = {"decay": 1 - leak, "bias": leak * read("v_leak")}
+    if not current:
+        return fields | {"bias": fields["bias"] + gain * offset}, gain
+    # The engine's current is the tool's times the membrane's gain: what it adds to v in a step.
+    current_leak, current_gain = leak_and_gain(current[0], "tau_syn", "w_in")
+    gain = gain * current_gain
+    fields["current_decay"] = 1 - current_leak
+    return fields | ({"current_bias": gain * offset} if offset.any() else {}), gain
+
+
+def _reset(name: str, nodes: dict[str, GraphNode], reading: Reading) -> dict[str, Any]:
+    """The options that give a population its reset."""
+    mode = reading.resets[name]
+    # snnTorch names the two nodes of a recurrent layer so.
+    recurrent = name.endswith(".lif") and f"{name.removesuffix('lif')}w_rec" in nodes
+    synaptic = nodes[name].kind == "CubaLIF"
+    if mode == "snntorch-zero" and (recurrent or synaptic):
+        return {"reset": "zero", "refractory": 2}  # All its neurons but Leaky also lose the next step's input.
+    if mode == "snntorch-subtract-no-delay" and recurrent and synaptic:
+        return {"reset": "subtract_late"}  # reset_delay has no effect on RSynaptic.
+    return {"reset": RESETS[mode] if isinstance(mode, str) else "zero"}

@@ -3,24 +3,23 @@
 import graphlib
 import math
 import warnings
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from jaxsnn._util import checks
-from jaxsnn.io.nir.graph import GraphNode, check_size, per_element, read_graph
+from jaxsnn.io.nir.graph import MAX_CONNECTIONS, MAX_VALUES, GraphNode, check_size, naming, per_element, read_graph
 from jaxsnn.io.nir.layers import LAYERS, Layer, Matrix, Shape
-from jaxsnn.io.nir.neurons import NEURONS, discretize, looks_like_snntorch, neuron_shape
+from jaxsnn.io.nir.neurons import NEURONS, discretize, neuron_shape, without_round_off
+from jaxsnn.io.nir.settings import Reading, Resets, choose_reading
+from jaxsnn.io.nir.several_spikes import refuse_if_possible
 from jaxsnn.models.lif import Leaky
 from jaxsnn.network.network import Network
 from jaxsnn.network.neuron import Neuron
 from jaxsnn.network.projections import Dense, Projection, Sparse
 from jaxsnn.network.units import steps_in
-
-RESETS = ("zero", "subtract", "snntorch-zero", "snntorch-subtract")
 
 # A signal is a sum of matrix @ source(t − delay), by source and delay. The source None is the constant 1.
 Signal = dict[tuple[str | None, int], Matrix]
@@ -30,69 +29,104 @@ class Imported(NamedTuple):
     net: Network
     input_shapes: dict[str, Shape]
     outputs: list[str]  # the population behind each Output node
+    reading: Reading
 
 
-def from_nir(graph: Any, dt: float, reset: str | None = None) -> Network:
-    """The network of a .nir file or a `nir.NIRGraph`, in steps of `dt` seconds.
+def from_nir(
+    graph: Any,
+    dt: float | None = None,
+    reset: Resets = None,
+    *,
+    source: str | None = None,
+    single_spike: bool = False,
+) -> Network:
+    """The network of a NIR graph, with the neurons of the tool that wrote it.
 
-    NIR stores no time step, and only a reset to a value. `reset` replaces that with "subtract", or with
-    what snnTorch does for its two reset mechanisms: "snntorch-subtract" (its default) and "snntorch-zero".
+    Args:
+        graph: The path of a .nir file, or a `nir.NIRGraph`.
+        dt: The time step in seconds that the tool ran and exported with. It may be left out for snnTorch,
+            Sinabs and Spyx, and for a file that records it.
+        reset: Replaces the source's default reset, which a file can't record: "zero", "subtract", "none",
+            "snntorch-subtract", "snntorch-zero", "snntorch-subtract-no-delay", or the number to reset to.
+            A mapping sets it by node name, with "*" for the other nodes.
+        source: The tool that wrote the graph: "snntorch", "norse", "rockpool", "sinabs", "spyx" or
+            "spikingjelly", or "nir" for NIR's own equations. It is needed unless the metadata names it, as
+            that of `to_nir` does, or `reset` is one of snnTorch's.
+        single_spike: The Sinabs or Rockpool neurons were built to fire at most once in a step.
+
+    Returns:
+        A network whose populations and inputs have the names of their nodes.
     """
-    return import_nir(graph, dt, reset).net
+    imported = import_nir(graph, dt, reset, source=source, single_spike=single_spike)
+    if names := imported.reading.several_spikes:
+        warnings.warn(
+            f"{imported.reading.source} fires several spikes in a step where u reaches twice the threshold, and "
+            f"jaxsnn fires one; record u of {', '.join(map(repr, names))} to check that your input stays below "
+            "that, or pass single_spike=True if the neurons were built to fire once",
+            stacklevel=2,
+        )
+    return imported.net
 
 
-def import_nir(graph: Any, dt: float, reset: str | None = None) -> Imported:
-    check_dt(dt)
-    checks.one_of("reset", reset or "zero", RESETS)
-    nodes = read_graph(graph)
-    for name, node in nodes.items():
+def import_nir(
+    graph: Any,
+    dt: float | None = None,
+    reset: Resets = None,
+    *,
+    source: str | None = None,
+    single_spike: bool = False,
+) -> Imported:
+    """`from_nir`, and what else the command needs to know about the graph.
+
+    Args:
+        graph: The path of a .nir file, or a `nir.NIRGraph`.
+        dt: As in `from_nir`.
+        reset: As in `from_nir`.
+        source: As in `from_nir`.
+        single_spike: As in `from_nir`.
+
+    Returns:
+        The network, the shape of each input's frame, the output populations and the reading.
+    """
+    written = read_graph(graph)
+    for name, node in written.nodes.items():
         if node.kind not in ("Input", *NEURONS, *LAYERS):
             raise ValueError(f"NIR node {name!r} is a {node.kind}, which jaxsnn can't run")
+    reading = choose_reading(written, source, dt, reset, single_spike)
+    nodes = reading.tool.repair(written.nodes)
     layers = _layers(nodes)
-    arriving = _fold(nodes, layers, dt)
 
     populations: dict[str, Neuron] = {}
     outputs, links = [], {}
-    for name, signal in arriving.items():
+    for name, signal in _fold(nodes, layers, reading.dt).items():
         node, shape = nodes[name], layers[name].shape
-        if node.kind == "Output" and (source := _passed_on(signal)) and nodes[source].kind in NEURONS:
-            outputs.append(source)
+        if node.kind == "Output" and (sender := _passed_on(signal)) and nodes[sender].kind in NEURONS:
+            outputs.append(sender)
             continue
+        if reading.tool.fires_late and name in reading.resets:
+            # Firing on the previous step's v is the same as hearing everything one step later.
+            signal = {(sender, delay + 1): matrix for (sender, delay), matrix in signal.items()}
         offset = _dense(signal.pop((None, 0), np.zeros(math.prod(shape)))).ravel()
-        with _naming(name, node):
+        with naming(name, node):
             if node.kind == "Output":
                 outputs.append(name)
                 populations[name], gain = Leaky(len(offset), decay=0.0, bias=offset), np.ones_like(offset)
             else:
-                populations[name], gain = discretize(node, shape, offset, dt, _reset_options(name, nodes, reset))
+                populations[name], gain = discretize(name, nodes, shape, offset, reading)
         links[name] = {key: sparse.diags_array(gain) @ matrix for key, matrix in signal.items()}
-    if reset is None and any(map(looks_like_snntorch, nodes.values())):
-        warnings.warn(
-            "this graph looks like snnTorch's, which doesn't record its reset, and was read with a reset to zero; "
-            "set reset to 'snntorch-subtract' (its default), 'snntorch-zero' or 'zero'",
-            stacklevel=3,
-        )
     inputs = {name: layer.shape for name, layer in layers.items() if nodes[name].kind == "Input"}
-    return Imported(_connect(populations, links, inputs), inputs, outputs)
-
-
-def check_dt(dt: float) -> None:
-    if not isinstance(dt, int | float | np.number) or not 0 < dt < math.inf:
-        raise ValueError(f"dt is {dt!r}; expected the time step in seconds, such as 1e-4, which NIR does not store")
+    net = _connect(populations, links, inputs)
+    if reading.tool.several_spikes == "refuse":
+        refuse_if_possible(net, reading)
+    if reading.source == "jaxsnn" and "source" in written.metadata:
+        net = without_round_off(net)
+    return Imported(net, inputs, outputs, reading)
 
 
 def unused_name(name: str, taken: Collection[str]) -> str:
     while name in taken:
         name += "_"
     return name
-
-
-@contextmanager
-def _naming(name: str, node: GraphNode) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"NIR node {name!r} ({node.kind}): {error}") from None
 
 
 def _layers(nodes: dict[str, GraphNode]) -> dict[str, Layer]:
@@ -102,17 +136,25 @@ def _layers(nodes: dict[str, GraphNode]) -> dict[str, Layer]:
         for source in node.sources:
             targets[source].append(name)
     layers: dict[str, Layer] = {}
+    connections = 0
     neurons = sorted((name for name in nodes if nodes[name].kind in NEURONS), key=lambda n: bool(nodes[n].sources))
     for roots in [name for name in nodes if nodes[name].kind == "Input"], *([name] for name in neurons):
         queue: list[tuple[str, Shape | None]] = [(name, None) for name in roots]
         for name, arriving in queue:
             if name not in layers:
-                with _naming(name, nodes[name]):
+                with naming(name, nodes[name]):
                     layers[name] = _layer(nodes[name], arriving)
-                    check_size("values", math.prod(layers[name].shape))
+                    connections += layers[name].connections
+                    check_size("connections", layers[name].connections)
+                    check_size("connections, with the nodes before it", connections, 2 * MAX_CONNECTIONS)
                 queue += [(target, layers[name].shape) for target in targets[name]]
+    values = 0
+    for name, layer in layers.items():
+        values += math.prod(layer.shape)
+        with naming(name, nodes[name]):
+            check_size("values, with the nodes before it", values, MAX_VALUES)
     for name, node in nodes.items():
-        with _naming(name, node):
+        with naming(name, node):
             if name not in layers:
                 raise ValueError("no input or neuron leads to it")
             shapes = {source: layers[source].shape for source in node.sources if source in layers}
@@ -124,6 +166,7 @@ def _layers(nodes: dict[str, GraphNode]) -> dict[str, Layer]:
 
 def _layer(node: GraphNode, arriving: Shape | None) -> Layer:
     if node.kind == "Input":
+        check_size("axes", np.size(node.field("shape")), 32)
         lengths = node.numbers("shape").ravel().tolist()
         return Layer(tuple(checks.whole_number("a length in its shape", n, low=1) for n in lengths) or (1,))
     if node.kind in NEURONS:
@@ -148,13 +191,16 @@ def _fold(nodes: dict[str, GraphNode], layers: dict[str, Layer], dt: float) -> d
         signals[name] = {(name, 0): sparse.eye_array(math.prod(layers[name].shape), format="csr")}
     for name in filter(stateless.__contains__, order):
         node, layer, signal = nodes[name], layers[name], arriving(name)
-        with _naming(name, node):
+        with naming(name, node):
             if node.kind == "Delay":
                 signal = _delayed(signal, per_element("delay", node.numbers("delay"), layer.shape), dt)
             if layer.matrix is not None:
-                signal = {key: _product(layer.matrix, matrix) for key, matrix in signal.items()}
-            if layer.bias is not None and layer.bias.any():
-                signal = _sum([*signal.items(), ((None, 0), layer.bias[:, None])])
+                own = layer.matrix()
+                signal = {key: _product(own, matrix) for key, matrix in signal.items()}
+            if layer.bias is not None and (bias := layer.bias()).any():
+                signal = _sum([*signal.items(), ((None, 0), bias[:, None])])
+            # Branches with different delays double the terms each time that they part and join.
+            check_size("sources at different delays", len(signal), 10**4)
         signals[name] = signal
     return {name: arriving(name) for name in layers if nodes[name].kind in (*NEURONS, "Output")}
 
@@ -176,7 +222,10 @@ def _product(a: Matrix, b: Matrix) -> Matrix:
 
 def _delayed(signal: Signal, delays: np.ndarray, dt: float) -> Signal:
     distinct, terms = np.unique(delays), []
+    check_size("values at its different delays", len(distinct) * len(delays) * len(signal))
     for (source, before), matrix in signal.items():
+        longest = before + int(steps_in(distinct[-1], dt, "the delay"))
+        check_size("values to hold back", longest * matrix.shape[1])
         matrix = matrix if len(distinct) == 1 else sparse.csr_array(matrix)
         for delay in distinct:
             rows = sparse.diags_array((delays == delay).astype(float), format="csr") @ matrix
@@ -196,14 +245,6 @@ def _passed_on(signal: Signal) -> str | None:
     rows, columns = matrix.shape
     identity = rows == columns == (matrix != 0).sum() and (matrix.diagonal() == 1).all()
     return source if identity and not delay and sparse.issparse(matrix) else None
-
-
-def _reset_options(name: str, nodes: dict[str, GraphNode], reset: str | None) -> dict[str, Any]:
-    if reset == "snntorch-zero":
-        # All of snnTorch's neurons but Leaky also lose the next step's input. It names recurrent ones so.
-        recurrent = name.endswith(".lif") and f"{name[:-4]}.w_rec" in nodes
-        return {"reset": "zero", "refractory": 2 if recurrent or nodes[name].kind == "CubaLIF" else None}
-    return {"reset": "subtract_late" if reset == "snntorch-subtract" else reset} if reset else {}
 
 
 def _connect(populations: dict[str, Neuron], links: dict[str, Signal], inputs: dict[str, Shape]) -> Network:

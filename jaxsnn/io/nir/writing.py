@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,7 +15,8 @@ from jaxsnn._util.files import PathLike, atomic_path
 from jaxsnn._util.paths import owner_of
 from jaxsnn.io.nir.graph import check_size
 from jaxsnn.io.nir.neurons import NEURONS
-from jaxsnn.io.nir.reading import check_dt, unused_name
+from jaxsnn.io.nir.reading import unused_name
+from jaxsnn.io.nir.settings import check_dt
 from jaxsnn.network.network import Network
 from jaxsnn.network.projections import Dense
 from jaxsnn.network.variables import decision_path
@@ -28,11 +30,17 @@ def to_nir(
     outputs: str | Iterable[str] | None = None,
     ignore_reset: bool = False,
 ) -> nir.NIRGraph:
-    """The NIR graph of `net`, where a step lasts `dt` seconds. It is written to `path` if one is given.
+    """The NIR graph of a network, in the form that Norse, snnTorch and SpikingJelly run alike.
 
     Args:
+        net: A network of `LIF`, `Leaky`, `CubaLIF` and `CubaLeaky` populations that is not quantized.
+        dt: The length of a step in seconds. snnTorch reads every file at 1e-4.
+        path: A file to write the graph to.
         outputs: The populations that get an Output node. By default, the one that no other hears.
-        ignore_reset: Export a subtractive reset as NIR's reset to zero. Only `from_nir` puts it back by itself.
+        ignore_reset: Write any reset as NIR's reset to zero. Only `from_nir` puts it back by itself.
+
+    Returns:
+        The graph. Its metadata records `dt` and the writer, so `from_nir` needs neither.
     """
     check_dt(dt)
     if not isinstance(net, Network) or net.encoding is not None:
@@ -55,9 +63,9 @@ def to_nir(
 
     for target, model in net.populations.items():
         try:
-            nodes[target], bias = _neuron(model, dt, ignore_reset)
+            nodes[target], bias, factor = _neuron(model, dt, ignore_reset)
             incoming = [
-                (name, p.source, delay, weight)
+                (name, p.source, delay, weight * factor[:, None])
                 for name, p in net.projections.items()
                 if p.target == target
                 for delay, weight in _matrices(p, sizes[p.source], model.size)
@@ -79,15 +87,15 @@ def to_nir(
     if bad := [name for name in nodes if "/" in name or "\0" in name or name == "."]:
         raise ValueError(f"{bad[0]!r} can't name a NIR node, since a NIR file keeps each node in a folder of its name")
 
-    graph = nir.NIRGraph(nodes, edges, {"dt": dt}, type_check=False)
+    graph = nir.NIRGraph(nodes, edges, {"dt": dt, "source": "jaxsnn"}, type_check=False)
     if path is not None:
         with atomic_path(path) as scratch:
             nir.write(scratch, graph)
     return graph
 
 
-def _neuron(model: Any, dt: float, ignore_reset: bool) -> tuple[Any, np.ndarray]:
-    """The node, and the bias that it leaves to an Affine node before it."""
+def _neuron(model: Any, dt: float, ignore_reset: bool) -> tuple[Any, np.ndarray, np.ndarray]:
+    """The node, the bias that it leaves to an Affine node before it, and the factor on each neuron's weights."""
     if type(model) not in NEURONS.values():
         raise ValueError(f"NIR has no {type(model).__name__} neuron")
     p = {
@@ -95,7 +103,10 @@ def _neuron(model: Any, dt: float, ignore_reset: bool) -> tuple[Any, np.ndarray]
         for field in dataclasses.fields(model)
         if "role" in field.metadata and (value := getattr(model, field.name)) is not None
     }
+    if np.any(p.get("initial_v", 0)):
+        raise ValueError("NIR has no initial_v; set it to 0 first")
     fields: dict[str, Any] = {}
+    ones = np.ones(model.size)
     kind = "LI"
     if model.output == "spikes":
         if np.any(p.get("refractory", 0) > 1):
@@ -114,11 +125,16 @@ def _neuron(model: Any, dt: float, ignore_reset: bool) -> tuple[Any, np.ndarray]
     if "current_decay" in p:
         tau, tau_syn = time_constant("decay"), time_constant("current_decay")
         fields |= {"tau_mem": tau, "tau_syn": tau_syn, "r": tau / dt, "w_in": tau_syn / dt}
-        return getattr(nir, f"Cuba{kind}")(**fields, v_leak=p["bias"] * tau / dt), p.get("current_bias", np.zeros(0))
+        node = getattr(nir, f"Cuba{kind}")(**fields, v_leak=p["bias"] * tau / dt)
+        return node, p.get("current_bias", np.zeros(0)), ones
     if (p["decay"] == 1).all():
-        return getattr(nir, kind[1:])(**fields, r=np.full(model.size, 1 / dt)), p["bias"]
+        return getattr(nir, kind[1:])(**fields, r=ones / dt), p["bias"], ones
     tau = time_constant("decay")
-    return getattr(nir, kind)(**fields, tau=tau, r=tau / dt, v_leak=np.zeros(model.size)), p["bias"]
+    # Norse ignores the R of these nodes, so R is 1 and the weights make up for the gain of dt/τ.
+    factor = tau / dt
+    if kind == "LIF" and np.ptp(factor):
+        warnings.warn("snnTorch 1.0 misreads a LIF layer whose decays differ from neuron to neuron", stacklevel=3)
+    return getattr(nir, kind)(**fields, tau=tau, r=ones, v_leak=np.zeros(model.size)), p["bias"] * factor, factor
 
 
 def _matrices(projection: Any, sources: int, targets: int) -> Iterator[tuple[int, np.ndarray]]:
