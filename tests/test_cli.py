@@ -78,10 +78,9 @@ def test_info(jaxsnn):
 
 
 def test_a_warning_is_one_line_on_stderr(capsys):
-    nir.write("torch.nir", nir.NIRGraph.from_list(nir.LIF(*np.array([[1e-3], [10], [0], [1]]))))
-    main(["info", "torch.nir", "--dt", "1e-4", "--json"])
+    main(["info", "model.nir", "--source", "norse", "--json"])
     out, err = capsys.readouterr()
-    assert json.loads(out)["neurons"] == 1 and err.startswith("warning: ") and err.count("\n") == 1
+    assert json.loads(out)["neurons"] == 3 and err.startswith("warning: ") and err.count("\n") == 1
 
 
 def test_run_writes_the_output_spikes(jaxsnn):
@@ -176,7 +175,7 @@ def test_export(jaxsnn):
         ("run missing.snn --steps 1", "missing.snn"),
         ("run spikes.npy --steps 1", "not a network"),
         ("run net.snn", "pass --input"),
-        ("run model.nir --input spikes.npy", "needs --dt"),
+        (f"run {SAVED} --source norse", "--source is for .nir files"),
         (f"run {NIR} --reset soft", "snntorch-subtract"),
         (f"run {SAVED} --out spikes.npy", "would overwrite"),
         (f"run {SAVED} --rounding even", "--rounding is for fixed point"),
@@ -247,8 +246,19 @@ def test_a_nir_file_takes_frames_and_names_its_output(jaxsnn):
     nodes = {"in": nir.Input([2, 3]), "seen": nir.IF(ones, ones / 2), "end": nir.Output([2, 3]), "aside": nir.I(ones)}
     nir.write("frames.nir", nir.NIRGraph(nodes, [("in", "seen"), ("seen", "end"), ("seen", "aside")], type_check=False))
     np.save("frames.npy", SPIKES.reshape(40, 2, 3))
-    jaxsnn("run frames.nir --dt 1 --input frames.npy --out run.npz")
+    jaxsnn("run frames.nir --source nir --dt 1 --input frames.npy --out run.npz")
     np.testing.assert_array_equal(np.load("run.npz")["output"], SPIKES)
+
+
+def test_another_tools_file_needs_its_source_and_an_input_that_fires_once(jaxsnn):
+    nir.write("sinabs.nir", nir.NIRGraph.from_list(nir.Linear(np.array([[0.5]])), nir.IF(np.ones(1), np.ones(1))))
+    np.save("weak.npy", np.ones((4, 1), int))
+    np.save("strong.npy", np.full((4, 1), 5))
+    found = jaxsnn("run sinabs.nir --source sinabs --input weak.npy --json")
+    assert (found["output_counts"], found["reading"]["source"]) == ([2], "sinabs")
+    for options, cause in ("", "--source"), ("--source norse", "needs --dt"), ("--source sinabs", "several spikes"):
+        with pytest.raises(SystemExit, match=cause):
+            jaxsnn(f"run sinabs.nir --input strong.npy {options}")
 
 
 def test_only_the_first_process_of_a_job_writes_and_prints(jaxsnn, monkeypatch):

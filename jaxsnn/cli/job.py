@@ -13,7 +13,7 @@ from jaxsnn._util import startup
 from jaxsnn._util.paths import owner_of
 from jaxsnn.cli.model import Model, open_model
 from jaxsnn.cli.options import Data
-from jaxsnn.data.input_files import read_input_file
+from jaxsnn.data.input_files import InputFile, InputShape, read_input_file
 from jaxsnn.data.input_labels import WITHOUT
 from jaxsnn.engine.feeds import Inputs, check_inputs
 
@@ -85,10 +85,22 @@ def open_job(model: Model, data: Data, out: Path | None = None, scored: bool = F
         if data.steps is None:
             raise ValueError("pass --input FILE, or --steps N to run without input")
         silence = {name: snn.Events([], [], (data.steps, net.sizes[name])) for name in shapes}
-        return Job(net, check_inputs(net, silence, data.steps), decision, None, reading)
+        inputs, labels = check_inputs(net, silence, data.steps), None
+    else:
+        arrays, labels = _read_input(data.input, data, shapes, dt)
+        inputs = check_inputs(net, arrays, None)
+        labels = _output_neurons(data.input, labels, net, decision) if scored and labels is not None else None
+    if reading:
+        from jaxsnn.io.nir.several_spikes import refuse_if_reached
+
+        refuse_if_reached(net, inputs, reading)
+    return Job(net, inputs, decision, labels, reading)
+
+
+def _read_input(path: Path, data: Data, shapes: dict[str, InputShape], dt: float | None) -> InputFile:
     bin_ms = data.bin_ms if data.bin_ms is not None or dt is None else 1000 * dt
-    arrays, labels = read_input_file(
-        data.input,
+    return read_input_file(
+        path,
         shapes,
         key=data.key,
         time_first=data.time_first,
@@ -98,8 +110,6 @@ def open_job(model: Model, data: Data, out: Path | None = None, scored: bool = F
         steps=data.steps,
         samples=data.samples,
     )
-    labels = _output_neurons(data.input, labels, net, decision) if scored and labels is not None else None
-    return Job(net, check_inputs(net, arrays, None), decision, labels, reading)
 
 
 def _output_neurons(path: Path, labels: np.ndarray, net: snn.Network, decision: str | None) -> np.ndarray | None:
