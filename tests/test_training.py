@@ -209,7 +209,7 @@ def test_a_live_runs_folder_is_refused(tmp_path):
 
 def test_damaged_and_newer_checkpoints_are_refused(unbroken, folder, tmp_path):
     good = (folder / checkpoints.FILE).read_bytes()
-    newer = serialization.msgpack_serialize(serialization.msgpack_restore(good) | {"version": 2})
+    newer = serialization.msgpack_serialize(serialization.msgpack_restore(good) | {"version": 99})
     flipped = good[:900] + bytes([good[900] ^ 1]) + good[901:]
     for content in (b"", b"text", good[:-9], flipped, newer):
         (tmp_path / checkpoints.FILE).write_bytes(content)

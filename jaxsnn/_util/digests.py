@@ -1,6 +1,8 @@
 """Telling whether two runs have the same settings."""
 
+import dataclasses
 import hashlib
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +13,7 @@ from jaxsnn._util.pytree import Node
 
 
 def digest(value: Any) -> str:
-    """A SHA-256 of nested settings that depends on their values, and not on JAX's way of printing them."""
+    """A SHA-256 of nested values. Folders on users' disks hold these, so the rules must not change."""
     whole = hashlib.sha256()
 
     def add(item: Any) -> None:
@@ -31,3 +33,23 @@ def digest(value: Any) -> str:
 
     add(value)
     return whole.hexdigest()
+
+
+def is_built_in(item: Any) -> bool:
+    """Whether jaxsnn defines this function or class, or the very class of this object."""
+    owner = item if inspect.isfunction(item) or inspect.isclass(item) else type(item)
+    # A decorator copies the module's name from the function that it wraps.
+    return str(owner.__module__).startswith("jaxsnn.") and not hasattr(owner, "__wrapped__")
+
+
+def own_fields(item: Any) -> set[str]:
+    """The fields of a dataclass that the user's classes declare."""
+    declared = {name for base in type(item).__mro__ if not is_built_in(base) for name in inspect.get_annotations(base)}
+    return declared & {field.name for field in dataclasses.fields(item)}
+
+
+def at_default(item: Any, field: dataclasses.Field[Any]) -> bool:
+    value = getattr(item, field.name, field.default)
+    if isinstance(value, np.ndarray | np.generic) and not value.ndim:  # constructors turn numbers into arrays
+        value = value.item()
+    return value is field.default or (isinstance(value, int | float | str) and value == field.default)

@@ -2,44 +2,63 @@
 
 import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
+from jaxsnn._util.computations import Settings, differences, refuse_other
 from jaxsnn._util.files import PathLike, write_json
 from jaxsnn._util.numpy_files import write_arrays
 from jaxsnn.quant.agreement import Columns
 
-VERSION = 1
+VERSION = 2
 
 
 class SweepFolder:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
+        self.manifest = self.path / "sweep.json"
 
-    def open(self, settings: Mapping[str, str], tile: int, size: int) -> tuple[int, dict[int, Columns]]:
-        """Start or resume. Returns the tile size, which a sweep keeps on any machine, and the finished tiles."""
-        manifest = self.path / "sweep.json"
-        if not manifest.exists():
-            if any(self.path.glob("tile-*.npz")):
-                raise ValueError(f"{self.path} has tiles but no sweep.json to tell their settings; use another folder")
-            write_json(manifest, {"format": "jaxsnn sweep", "version": VERSION, "tile": tile, "settings": settings})
+    def open(
+        self, settings: Settings, old_settings: Callable[[], Settings], tile: int, size: int
+    ) -> tuple[int, dict[int, Columns], bool]:
+        """Start or resume, in a folder that the caller has claimed.
+
+        Returns:
+            The tile size, which a sweep keeps on any machine; the finished tiles; and whether the folder is of
+            format 1, in which case it was compared with `old_settings()`.
+        """
+        begun = any(self.path.glob("tile-*.npz"))
+        saved = self._read_manifest() if self.manifest.exists() else None
+        if not begun:  # so a sweep that failed at once can be mended and run again
+            self.record(settings, tile)
+            return tile, {}, False
+        if saved is None:
+            raise ValueError(f"{self.path} has tiles but no sweep.json to tell their settings; use another folder")
+        recorded, tile, old = saved
+        refuse_other(self.path, differences(recorded, old_settings() if old else settings))
+        return tile, {first: done for first in range(0, size, tile) if (done := self._load(first))}, old
+
+    def _read_manifest(self) -> tuple[Settings, int, bool]:
         try:
-            saved = json.loads(manifest.read_bytes())
+            saved = json.loads(self.manifest.read_bytes())
             if saved["version"] > VERSION:
                 raise ValueError(
                     f"{self.path} was made by a newer jaxsnn (format {saved['version']}); upgrade to open it"
                 )
-            tile = int(saved["tile"])
-            changed = [name for name in settings if saved["settings"].get(name) != settings[name]]
+            return {**saved["settings"]}, int(saved["tile"]), saved["version"] == 1
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
-            raise ValueError(f"{manifest} is damaged or is not a sweep's; use another folder") from None
-        if changed:
-            raise ValueError(
-                f"{self.path} holds a sweep with other settings ({', '.join(changed)}); use another folder"
-            )
-        return tile, {first: done for first in range(0, size, tile) if (done := self._load(first))}
+            raise ValueError(f"{self.manifest} is damaged or is not a sweep's; use another folder") from None
+
+    def record(self, settings: Settings, tile: int) -> None:
+        write_json(self.manifest, {"format": "jaxsnn sweep", "version": VERSION, "tile": tile, "settings": settings})
+
+    def upgrade(self, settings: Settings, tile: int, saved: Columns, rerun: Columns) -> None:
+        """Format 1 knew a user's code by name alone, so a `saved` tile must equal its `rerun` to be trusted."""
+        if not all(np.allclose(x, rerun[name], equal_nan=True) for name, x in saved.items() if name in rerun):
+            refuse_other(self.path, ["a neuron or projection of your own"])
+        self.record(settings, tile)
 
     def _load(self, first: int) -> Columns | None:
         """The tile that starts at configuration `first`, or None if it has to be run."""

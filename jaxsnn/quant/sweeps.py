@@ -2,6 +2,7 @@
 
 import functools
 import math
+from contextlib import ExitStack
 from typing import Any
 
 import jax
@@ -9,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from jaxsnn._util import checks, hosts, parallel
+from jaxsnn._util.computations import Settings, is_computation
 from jaxsnn._util.console import progress_bar
-from jaxsnn._util.digests import digest
 from jaxsnn._util.files import PathLike
+from jaxsnn._util.locks import claim
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.intervals import Interval
 from jaxsnn.arithmetic.names import resolve_fixed
@@ -21,14 +23,18 @@ from jaxsnn.engine import lanes
 from jaxsnn.engine.chunks import tile_limit
 from jaxsnn.engine.encoding import encode
 from jaxsnn.engine.feeds import check_inputs
+from jaxsnn.io import version_1
 from jaxsnn.network.network import Network, require_host
 from jaxsnn.network.variables import decision_path
+from jaxsnn.quant import identity
 from jaxsnn.quant.agreement import Columns, measure
 from jaxsnn.quant.certificate import CERTIFICATE_COLUMNS, measure_certificate
 from jaxsnn.quant.comparison import lanes_for
 from jaxsnn.quant.grids import Grid, GridSpec
 from jaxsnn.quant.margins import measure_margins
 from jaxsnn.quant.sweep_folder import SweepFolder
+
+_PROBED_CONFIGURATIONS = 1024
 
 
 def sweep(
@@ -49,15 +55,25 @@ def sweep(
     """`compare` for every combination of the grid's values: a row each, and per sample of a batch.
 
     Args:
+        net: The network whose parameters the grid varies.
+        inputs: As in `simulate`: [steps, channels] or [batch, steps, channels], `Events`, `Poisson`, a dict or None.
         grid: Values by path, such as {"hidden.decay": [0.8, 0.9]}. A tuple of paths moves them together.
             Where each value is an array, the table has its index.
         arithmetic: What to compare with float64. "float64" itself runs once, for its counts and decisions.
+        decision: The population, or a variable such as "out.u", whose highest total is the decision.
         margins: Add the columns m_min, E_accum, R, one_minus_cv, count_conservation, fragile_share and
             count_deviation.
         certify: Add the columns certified, fraction_bits (NaN for none), failure_step and decision_certified.
-        folder: Keeps each finished tile, so that the same call resumes an interrupted sweep.
+        steps: How long to run, where the inputs don't tell.
+        folder: Keeps each finished tile, so that the same call resumes an interrupted sweep. A folder that another
+            sweep is using, or has filled, is refused.
         tile: How many configurations run at once, as one vectorised batch, on each core or device.
+        chunk: As in `simulate`.
         progress: Whether to show a progress bar, or its label.
+
+    Returns:
+        A table with a column for each of the grid's paths, `sample` for a batch, and the measures of `compare`.
+        The grid's last axis changes fastest.
     """
     require_host("sweep", net, inputs)
     arithmetics = lanes_for(net, arithmetic, margins)
@@ -66,27 +82,29 @@ def sweep(
     points = Grid(net, grid)
     for each in arithmetics:
         points.check_fits(each)
-    with REFERENCE.precision():
+    with REFERENCE.precision(), ExitStack() as stack:
         inputs = check_inputs(net, inputs, steps)
         samples = math.prod(inputs.batch)
+        options = {
+            "arithmetic": str(arithmetics[-1]),
+            "decision": path,
+            "margins": bool(margins),
+            "certify": bool(certify),
+        }
+        settings = functools.cache(functools.partial(_describe, points, inputs, options))
+        identity.recompile_edited_neurons(net)
+        hosts.require_same("sweep", lambda: settings() | {"tile": tile, "folder": folder is not None})
         if tile is None:
             tile = parallel.spread_tile_size(points.size, tile_limit(net, samples, points.own_weights))
         tile = min(checks.whole_number("tile", tile, low=1), points.size)
-        store = None
+        store, old = None, False
         tiles: dict[int, Columns] = {}
         if folder is not None:
-            settings = {
-                "network": digest(net),
-                "inputs": digest(inputs.sources),
-                "steps": str(inputs.steps),
-                "grid": digest(list(points.paths.items())),
-                "arithmetic": str(arithmetics[-1]),
-                "decision": str(path),
-                "margins": str(bool(margins)),
-                "certify": str(bool(certify)),
-            }
             store = SweepFolder(folder)
-            tile, tiles = hosts.from_first(functools.partial(store.open, settings, tile, points.size))
+            old_settings = functools.partial(version_1.sweep_settings, net, inputs, points.paths, **options)
+            open_store = functools.partial(store.open, settings(), old_settings, tile, points.size)
+            stack.enter_context(claim(folder))
+            tile, tiles, old = hosts.from_first(open_store)
         label = progress if isinstance(progress, str) else "Sweeping"
         with progress_bar(label, points.size, bool(progress) and hosts.is_first()) as tick:
 
@@ -109,6 +127,10 @@ def sweep(
                 found |= {name: proof[name] for name in CERTIFICATE_COLUMNS if name in proof}
                 return {name: x[:count].ravel() for name, x in found.items() if not isinstance(x, dict)}
 
+            if store and old:
+                check = tiles and any(map(is_computation, settings().values()))
+                saved, rerun = (tiles[min(tiles)], run_tile(min(tiles))) if check else ({}, {})
+                hosts.from_first(functools.partial(store.upgrade, settings(), tile, saved, rerun))
             tick(sum(min(tile, points.size - first) for first in tiles))
             missing = [first for first in range(0, points.size, tile) if first not in tiles]
             for first, done in zip(missing, parallel.spread_tiles(run_tile, missing), strict=True):
@@ -119,3 +141,10 @@ def sweep(
     if inputs.batch:
         columns["sample"] = np.tile(np.arange(samples), points.size)
     return pd.DataFrame(columns | {name: np.concatenate([tiles[i][name] for i in sorted(tiles)]) for name in tiles[0]})
+
+
+def _describe(points: Grid, inputs: Any, options: dict[str, Any]) -> Settings:
+    # A prime stride visits every configuration of a small grid, and spreads over all axes of a large one.
+    some = np.arange(min(points.size, _PROBED_CONFIGURATIONS)) * (2**31 - 1) % points.size
+    settings = identity.describe_call(points.net, inputs, grid=list(points.paths.items()), **options)
+    return settings | identity.describe_swept_operands(points.network(some))

@@ -1,20 +1,20 @@
-"""A run's folder: a lock, and one checkpoint file that is replaced whole after each epoch."""
+"""A run's folder: one checkpoint file that is replaced whole after each epoch."""
 
 import json
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
 import jax
 from flax import serialization
 
 from jaxsnn._util import hosts
+from jaxsnn._util.computations import is_key
+from jaxsnn._util.computations import refuse_other as refuse_other
 from jaxsnn._util.files import PathLike, atomic_path
+from jaxsnn._util.locks import claim as claim
 
-FORMAT, VERSION = "jaxsnn checkpoint", 1
+FORMAT, VERSION = "jaxsnn checkpoint", 2
 FILE = "checkpoint.msgpack"
 
 
@@ -23,53 +23,26 @@ class Checkpoint(NamedTuple):
     history: list[dict[str, float]]
     state: dict[str, Any]  # the last epoch's train state, as flax's state dict
     best: Any  # the parameters of the epoch with the lowest validation loss
-
-
-@contextmanager
-def claim(folder: PathLike) -> Iterator[None]:
-    """Keep other runs out of `folder`. The claim ends with the process, however that ends."""
-    lock = filelock.FileLock(Path(folder) / ".lock", blocking=False)
-
-    def acquire() -> None:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise ValueError(f"another run is training in {folder}; wait for it, or use another folder") from None
-
-    hosts.from_first(acquire)
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def refuse_other(folder: PathLike, changed: list[str]) -> None:
-    if changed:
-        raise ValueError(f"{folder} holds a run with other settings ({', '.join(changed)}); use another folder")
+    version: int = VERSION  # of the format, which tells how the settings were recorded
 
 
 def pack_state(state: Any) -> dict[str, Any]:
     """Flax's state dict. The random keys that noisy optimisers hold become integers, which a file can take."""
-    return serialization.to_state_dict(jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else x, state))
+    return serialization.to_state_dict(jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, state))
 
 
 def unpack_state(template: Any, packed: dict[str, Any]) -> Any:
     def unpack(like: Any, x: Any) -> Any:
-        return jax.random.wrap_key_data(x, impl=jax.random.key_impl(like)) if _is_key(like) else x
+        return jax.random.wrap_key_data(x, impl=jax.random.key_impl(like)) if is_key(like) else x
 
     return jax.tree.map(unpack, template, serialization.from_state_dict(template, packed))
-
-
-def _is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def write_checkpoint(folder: PathLike, checkpoint: Checkpoint) -> None:
     if hosts.is_first():
         notes = json.dumps([checkpoint.settings, checkpoint.history])
         body = serialization.msgpack_serialize({"notes": notes, "state": checkpoint.state, "best": checkpoint.best})
-        whole = {"format": FORMAT, "version": VERSION, "crc32": zlib.crc32(body), "body": body}
+        whole = {"format": FORMAT, "version": checkpoint.version, "crc32": zlib.crc32(body), "body": body}
         with atomic_path(Path(folder) / FILE) as scratch:
             scratch.write_bytes(serialization.msgpack_serialize(whole))
 
@@ -80,6 +53,15 @@ def find_checkpoint(folder: PathLike) -> Checkpoint | None:
 
 
 def read_checkpoint(folder: PathLike) -> Checkpoint:
+    """Read what `fit` last saved.
+
+    Args:
+        folder: The run's folder.
+
+    Returns:
+        Its `settings`, its `history` with a row per epoch, the last train `state` as flax's state dict, the `best`
+        epoch's parameters by path, and the `version` of the format.
+    """
     path = Path(folder) / FILE
     content = path.read_bytes()
     try:
@@ -94,4 +76,4 @@ def read_checkpoint(folder: PathLike) -> Checkpoint:
         raise ValueError(f"{path} is damaged or is not a checkpoint; use another folder")
     body = serialization.msgpack_restore(whole["body"])
     settings, history = json.loads(body["notes"])
-    return Checkpoint(settings, history, body["state"], body["best"])
+    return Checkpoint(settings, history, body["state"], body["best"], whole["version"])

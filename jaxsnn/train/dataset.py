@@ -15,12 +15,19 @@ Encoder = Callable[[np.ndarray, int], Any]
 
 
 class Batch(Node):
-    """Inputs as `simulate` takes a batch of them, and a label for each sample."""
+    """Some samples and their labels.
+
+    Args:
+        inputs: A batch as `simulate` takes it, such as an array of [batch, steps, channels].
+        labels: [batch] classes, or [batch, ...] targets for a loss of your own.
+        lengths: Each sample's own number of steps, [batch].
+        shares: Each sample's weight in the mean, [batch]. They are equal by default, and 0 for padding.
+    """
 
     inputs: Any
     labels: Any
-    lengths: Any = None  # each sample's own number of steps
-    shares: Any = None  # each sample's weight in the mean: equal by default, and 0 for padding
+    lengths: Any = None
+    shares: Any = None
 
     @property
     def samples(self) -> int:
@@ -34,11 +41,14 @@ class Batch(Node):
 
 
 class Dataset:
-    """Samples and their labels: classes as whole numbers, or real targets for a loss of your own.
+    """Samples and their labels.
 
-    `inputs` is an array [samples, steps, channels], `Events` of that shape, a dict of those by input
-    name, or a function `encode(indices, seed)` that returns such a batch. Training passes it a new
-    seed for every batch, and evaluation the same seeds each time.
+    Args:
+        inputs: An array [samples, steps, channels], `Events` of that shape, a dict of those by input name, or a
+            function `encode(indices, seed)` that returns such a batch. Training passes it a new seed for every
+            batch, and evaluation the same seeds each time.
+        labels: [samples] classes as whole numbers, or [samples, ...] real targets for a loss of your own.
+        lengths: Each sample's own number of steps, [samples]. Later steps count for nothing.
     """
 
     def __init__(self, inputs: Any, labels: Any, lengths: Any = None) -> None:
@@ -55,9 +65,15 @@ class Dataset:
         return len(self.labels)
 
     def batches(self, size: int, seed: Any = None, padded: int | None = None) -> Iterator[Batch]:
-        """Every sample once: in order, or shuffled by `seed`, which is one or more whole numbers.
+        """Every sample once.
 
-        All batches have `padded` samples (by default `size`), the spare ones being repeats with no share.
+        Args:
+            size: The samples per batch. The last batch may have fewer.
+            seed: One or more whole numbers that shuffle the samples. With None, they come in order.
+            padded: The length of every batch, by default `size`. Spare places hold repeats with no share.
+
+        Returns:
+            An iterator over the batches.
         """
         size = checks.whole_number("the batch size", size, low=1)
         padded = size if padded is None else checks.whole_number("padded", padded, low=size)

@@ -6,11 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsnn._util import checks
+from jaxsnn._util import checks, hosts
 from jaxsnn._util.pytree import evolve
 from jaxsnn.engine.chunks import tile_limit
 from jaxsnn.engine.encoding import encode
 from jaxsnn.network.network import Network
+from jaxsnn.quant.identity import recompile_edited_neurons
+from jaxsnn.train import identity
 from jaxsnn.train.dataset import Batch, Dataset
 from jaxsnn.train.objective import Metrics, Objective
 from jaxsnn.train.tiles import TileSum
@@ -21,10 +23,33 @@ Tick = Callable[[float], None]
 
 
 def evaluate(net: Network, objective: Objective | str, data: Dataset, batch_size: int = 256) -> dict[str, float]:
-    """The objective's metrics, as means over `data`."""
+    """Measure a network on a data set, on every core, device and host.
+
+    Args:
+        net: The network to measure.
+        objective: An `Objective`, or only its readout.
+        data: The samples and their labels.
+        batch_size: How many samples are encoded at once.
+
+    Returns:
+        The objective's metrics by name, such as "loss" and "accuracy", as means over `data`.
+    """
     objective = Objective(objective) if isinstance(objective, str) else objective
     objective.check(net, data)
     size = min(checks.whole_number("batch_size", batch_size, low=1), len(data))
+
+    def describe() -> dict[str, Any]:
+        return identity.describe_objective(net, objective, data) | {"data": identity.data_digest(data), "batch": size}
+
+    with objective.arithmetic.precision():
+        recompile_edited_neurons(net)
+        hosts.require_same("train.evaluate", describe)
+    return measure_epoch(net, objective, data, size)
+
+
+def measure_epoch(net: Network, objective: Objective, data: Dataset, batch_size: int) -> dict[str, float]:
+    """`evaluate`, for arguments that have been checked."""
+    size = min(batch_size, len(data))
     # Encoded on the host, so that a quantisation-aware run is measured in true integer inference.
     objective = evolve(objective, arithmetic=objective.arithmetic.without_gradients())
     total = TileSum(_measure, size, tile_limit(net))

@@ -1,7 +1,7 @@
 """What makes two runs the same run, so that one never carries on in the other's folder."""
 
-import re
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Collection
 from typing import Any
 
 import jax
@@ -9,56 +9,110 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsnn._util.digests import digest
-from jaxsnn.network.events import Events
+from jaxsnn._util.computations import (
+    Settings,
+    computation,
+    identify,
+    probe_outputs,
+    probes,
+    program_digest,
+    recompile_if_edited,
+    with_gradient,
+)
+from jaxsnn._util.digests import at_default, is_built_in, own_fields
+from jaxsnn._util.paths import owner_of
+from jaxsnn._util.pytree import evolve
+from jaxsnn.arithmetic.aware import Aware
+from jaxsnn.arithmetic.floats import Float
 from jaxsnn.network.network import Network
-from jaxsnn.train.dataset import Dataset
+from jaxsnn.quant.identity import describe_network, recompile_edited_neurons, value_digest
+from jaxsnn.train.dataset import Batch, Dataset
+from jaxsnn.train.objective import Objective
 from jaxsnn.train.trainer import Trainer
 
-_WIRING = ("source", "target", "port", "delay", "weights", "scale", "pre", "post")
+_SPEED_ONLY = ("chunk", "backend")
+_ENCODED_AT_ONCE = 32
 
 
-def describe(trainer: Trainer, training: Dataset, validation: Dataset | None) -> dict[str, Any]:
+def describe_trainer(trainer: Trainer, data: Dataset) -> Settings:
     """Settings as JSON values. Those that only change the speed, such as routes and chunks, are left out."""
-    objective = {name: value for name, value in vars(trainer.objective).items() if name != "chunk"}
-    return {
-        "network": _network_digest(trainer.net),
-        **{name: re.sub(r" at 0x\w+", "", repr(value)) for name, value in objective.items()},
+    return describe_objective(trainer.net, trainer.objective, data, trainer.trainable) | {
         "trainable": list(trainer.trainable),
         "constraints": repr(trainer.constraints),
-        "optimizer": _responses(trainer),
-        "training data": _data_digest(training),
-        "validation data": validation and _data_digest(validation),
+        "optimizer": _describe_optimizer(trainer),
     }
 
 
-def differences(saved: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
-    def same(name: str) -> bool:
-        if name == "optimizer" and name in saved:  # devices round differently
-            return np.allclose(saved[name], settings[name], rtol=1e-3, atol=0, equal_nan=True)
-        return saved.get(name) == settings.get(name)
+def describe_objective(net: Network, objective: Objective, data: Dataset, trained: Collection[str] = ()) -> Settings:
+    """The settings of `objective` on `net`. `data` only lends its labels and first samples as probes."""
+    settings = describe_network(net, trained)
+    for field in dataclasses.fields(objective):  # type: ignore[arg-type]
+        if field.name not in (*_SPEED_ONLY, *own_fields(objective)) and not at_default(objective, field):
+            settings[field.name] = value_digest(getattr(objective, field.name))
+    if surrogate := _own_surrogate(objective):
+        settings["surrogate function"] = identify(surrogate, probes("excess", 1))
+    if not is_built_in(objective):
+        return settings | {"objective class": _describe_subclass(net, objective, data, trained)}
+    if not is_built_in(objective.loss):
+        readout = objective.readout
+        logits = probes("logits", net.sizes[readout if readout in net.populations else owner_of(readout)])
+        labels = data.labels[np.arange(len(logits)) % len(data)]
+        settings["loss"] = identify(objective.loss, logits, labels, gradient=bool(trained))
+    if objective.penalty is not None and not is_built_in(objective.penalty):
+        spiking = {name: model.size for name, model in net.populations.items() if model.output == "spikes"}
+        rates = {name: np.abs(probes(name, size)[:17]) for name, size in spiking.items()}
+        settings["penalty"] = identify(objective.penalty, rates, gradient=bool(trained))
+    return settings
 
-    return [name for name in {**settings, **saved} if not same(name)]
+
+def data_digest(data: Dataset) -> str:
+    """An encoder is known by what it makes of every sample, which takes one pass over the data."""
+    inputs = data.inputs
+    if callable(inputs):
+        parts = np.split(np.arange(len(data)), range(_ENCODED_AT_ONCE, len(data), _ENCODED_AT_ONCE))
+        inputs = [value_digest(data.encode(indices, seed)) for seed, indices in enumerate(parts, 1)]
+    return value_digest([inputs, data.labels, data.lengths])
 
 
-def _network_digest(net: Network) -> str:
-    wiring = {name: [getattr(p, field, None) for field in _WIRING] for name, p in net.projections.items()}
-    models = {
-        name: [type(model).__name__, {field: x for field, x in vars(model).items() if x is not None}]
-        for name, model in net.populations.items()
-    }
-    return digest([models, wiring])
+def recompile_edited(trainer: Trainer) -> None:
+    """Have JAX compile anew if a user's neuron or surrogate is not what it was."""
+    recompile_edited_neurons(trainer.net, gradient=True)
+    if surrogate := _own_surrogate(trainer.objective):
+        recompile_if_edited(surrogate, surrogate, probes("excess", 1))
 
 
-def _data_digest(data: Dataset) -> str:
-    inputs = data.encode(np.arange(min(8, len(data))), 0) if callable(data.inputs) else data.inputs
-    leaves = jax.tree.leaves(inputs, lambda x: isinstance(x, Events))
-    plain = [[x.step, x.neuron, x.sample, x.shape] if isinstance(x, Events) else x for x in leaves]
-    return digest([plain, data.labels, data.lengths])
+def _own_surrogate(objective: Objective) -> Any:
+    arithmetic = objective.arithmetic
+    surrogate = getattr(arithmetic.floats if isinstance(arithmetic, Aware) else arithmetic, "surrogate", None)
+    return None if is_built_in(surrogate) else surrogate
+
+
+def _describe_subclass(net: Network, objective: Objective, data: Dataset, trained: Collection[str]) -> dict[str, Any]:
+    """A subclass may override anything, so it is run whole, on two samples."""
+    indices = np.arange(2) % len(data)
+    lengths = None if data.lengths is None else data.lengths[indices]
+    batch = Batch(data.encode(indices, 0), data.labels[indices], lengths, np.array([0.25, 0.75]))
+    params = {path: net.params()[path] for path in trained}
+    if isinstance(objective.arithmetic, Float):  # in float32, another device's rounding could move a spike
+        objective = evolve(objective, arithmetic=dataclasses.replace(objective.arithmetic, dtype="float64"))
+
+    def run(params: Any, batch: Batch) -> Any:
+        return objective(net.with_params(params) if params else net, batch)
+
+    with objective.arithmetic.precision():
+        return computation(program_digest(run, params, batch), probe_outputs(with_gradient(run), params, batch))
+
+
+def _describe_optimizer(trainer: Trainer) -> dict[str, Any]:
+    def first_step(gradients: Any, params: Any) -> Any:
+        return trainer.optimizer.update(gradients, trainer.optimizer.init(params), params)
+
+    params = trainer.init().params
+    return computation(program_digest(first_step, params, params), _responses(trainer), tolerance=1e-3)
 
 
 def _responses(trainer: Trainer) -> list[float]:
-    """An optimiser is a closure, so it is known by its steps on set gradients, early and late in its schedule."""
+    """The optimiser's steps on set gradients, early and late in its schedule. Checkpoints of every format hold them."""
     state = trainer.init()
 
     def respond(opt_state: Any, probe: Any) -> tuple[Any, Any]:

@@ -1,5 +1,6 @@
 """The training loop: epochs, validation, history and checkpoints."""
 
+import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -12,14 +13,16 @@ import numpy as np
 import pandas as pd
 
 from jaxsnn._util import checks, hosts
+from jaxsnn._util.computations import Settings, differences, is_computation
 from jaxsnn._util.console import progress_bar
 from jaxsnn._util.files import PathLike, to_json
 from jaxsnn._util.pytree import evolve
 from jaxsnn.arithmetic.floats import Float
+from jaxsnn.io import version_1
 from jaxsnn.network.network import Network
 from jaxsnn.train import checkpoints, identity
 from jaxsnn.train.dataset import Dataset
-from jaxsnn.train.epochs import Tick, evaluate, train_epoch
+from jaxsnn.train.epochs import Tick, measure_epoch, train_epoch
 from jaxsnn.train.history_table import WEIGHT_NORM
 from jaxsnn.train.selection import select
 from jaxsnn.train.trainer import Params, Trainer, TrainState
@@ -30,7 +33,15 @@ _NAMED_BY_SPLIT = ("accuracy", "loss", "penalty")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """A run, as far as it has got."""
+    """A run, as far as it has got.
+
+    Args:
+        trainer: How it is trained, with the network that it started from.
+        seed: What shuffles its samples.
+        state: The train state after the last epoch.
+        best_params: The trained parameters after the best epoch, by path.
+        rows: The history, a dict per epoch.
+    """
 
     trainer: Trainer
     seed: int
@@ -40,6 +51,7 @@ class Fit:
 
     @property
     def epoch(self) -> int:
+        """How many epochs are done."""
         return len(self.rows)
 
     @property
@@ -57,10 +69,12 @@ class Fit:
     @property
     @checks.trusting()
     def best_net(self) -> Network:
+        """The network after the best epoch."""
         return self.trainer.net.with_params(self.best_params)
 
     @property
     def history(self) -> pd.DataFrame:
+        """A row of metrics per epoch."""
         return pd.DataFrame(self.rows)
 
     def __repr__(self) -> str:
@@ -84,11 +98,20 @@ def fit(
     """Train until `epochs` epochs are done, on every core, device and host.
 
     Args:
+        trainer: The network, the objective and the optimiser.
+        training: The samples to learn from.
+        validation: The samples that are measured after each epoch.
+        epochs: The total, counting those that `folder` already holds.
+        batch_size: The samples per update.
         seed: Shuffles the samples and seeds the encoder.
         folder: Where each epoch's checkpoint goes. The same call carries on from it; another is refused.
         settings: More that identifies the run, as JSON values.
         on_epoch: Called after each epoch's checkpoint, on the first process only.
         tile: The most samples that a core or device takes at once. Fewer need less memory.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The run, with its last and best networks and its history.
     """
     plan = _Plan(training, validation, epochs, batch_size, settings or {}, on_epoch, tile, progress)
     return plan.train([(trainer, seed, folder)])[0]
@@ -109,9 +132,24 @@ def fit_seeds(
     progress: bool = False,
     together: bool | None = None,
 ) -> dict[int, Fit]:
-    """`fit` for each seed's network, in place of the trainer's own, in `folder`/seed-N.
+    """`fit` for each seed's network.
 
-    `together` trains them in one batch under `vmap`, which is the default for floats on an accelerator.
+    Args:
+        trainer: The objective and the optimiser. Its own network is not trained.
+        nets: The network to start from, by seed.
+        training: The samples to learn from.
+        validation: The samples that are measured after each epoch.
+        epochs: The total for each seed, counting those that its folder already holds.
+        batch_size: The samples per update.
+        folder: Each seed's checkpoint goes in `folder`/seed-N.
+        settings: More that identifies the runs, as JSON values.
+        on_epoch: Called after each epoch of each seed, on the first process only.
+        tile: The most samples that a core or device takes at once.
+        progress: Whether to show a progress bar.
+        together: Train all in one batch under `vmap`, which is the default for floats on an accelerator.
+
+    Returns:
+        The run of each seed.
     """
     if not nets:
         raise ValueError("nets is empty; expected a network for each seed")
@@ -151,6 +189,10 @@ class _Plan:
                 trainer.objective.check(trainer.net, self.validation)
         self.batch_size = min(self.batch_size, len(self.training))
         with runs[0][0].objective.arithmetic.precision(), ExitStack() as stack:
+            for trainer, _, _ in runs:
+                identity.recompile_edited(trainer)
+            schedule = {"epochs": self.epochs, "tile": self.tile, "together": together}
+            hosts.require_same("fit", lambda: schedule | {"seeds": [seed for _, seed, _ in runs]})
             fits = {seed: self._open(trainer, seed, folder, stack) for trainer, seed, folder in runs}
             work = sum(self.epochs - each.epoch for each in fits.values()) * len(self.training)
             tick = stack.enter_context(progress_bar("Training", work, self.progress and hosts.is_first()))
@@ -175,23 +217,55 @@ class _Plan:
         """A new run, or the one in `folder`."""
         seed = checks.whole_number("seed", seed, high=2**32 - 1)
         new = Fit(trainer, seed, state := trainer.init(), state.params, [])
+        describe = functools.cache(functools.partial(self._describe, trainer, seed))
+        hosts.require_same("fit", lambda: describe() | {"folder": folder is not None})
         if folder is None:
             return new
-        settings = {"seed": seed, "batch size": self.batch_size}
-        settings |= identity.describe(trainer, self.training, self.validation)
-        if taken := sorted(settings.keys() & self.settings.keys()):
+        if taken := sorted(describe().keys() & self.settings.keys()):
             raise ValueError(f"settings has {taken[0]!r}, which fit records itself; use another name")
-        settings |= json.loads(to_json(self.settings))
+        extra = json.loads(to_json(self.settings))
+        settings = describe() | extra
         self.folders[seed] = folder, settings
         stack.enter_context(checkpoints.claim(folder))
         if (saved := checkpoints.find_checkpoint(folder)) is None:
             return new
-        checkpoints.refuse_other(folder, identity.differences(saved.settings, settings))
+        if saved.version == 1:
+            old = version_1.training_settings(trainer, self.training, self.validation) | extra
+            old |= {name: settings[name] for name in ("seed", "batch size", "optimizer")}
+            # Format 1 has an optimiser's outputs without its program, as if another version had traced it.
+            optimizer = settings["optimizer"] | {"outputs": saved.settings["optimizer"], "versions": None}
+            checkpoints.refuse_other(folder, differences(saved.settings | {"optimizer": optimizer}, old))
+        else:
+            checkpoints.refuse_other(folder, differences(saved.settings, settings))
         if len(saved.history) > self.epochs:
             raise ValueError(f"{folder} holds {len(saved.history)} epochs; ask for that many or more")
         if jax.tree.structure(saved.state) != jax.tree.structure(checkpoints.pack_state(state)):  # type: ignore[operator]
             checkpoints.refuse_other(folder, ["optimizer"])
-        return Fit(trainer, seed, checkpoints.unpack_state(state, saved.state), saved.best, saved.history)
+        run = Fit(trainer, seed, checkpoints.unpack_state(state, saved.state), saved.best, saved.history)
+        if saved.version == 1 and any(is_computation(x) for name, x in describe().items() if name != "optimizer"):
+            checkpoints.refuse_other(folder, self._changed_metrics(run))
+        return run
+
+    def _describe(self, trainer: Trainer, seed: int) -> Settings:
+        settings = identity.describe_trainer(trainer, self.training)
+        return {"seed": seed, "batch size": self.batch_size} | settings | self._data_digests
+
+    @functools.cached_property
+    def _data_digests(self) -> Settings:
+        validation = self.validation and identity.data_digest(self.validation)
+        return {"training data": identity.data_digest(self.training), "validation data": validation}
+
+    def _changed_metrics(self, run: Fit) -> list[str]:
+        """Format 1 knew a user's code by name alone, so an edit shows only if the last validation comes out anew."""
+        if self.validation is None:
+            return []
+        measured = measure_epoch(run.net, run.trainer.objective, self.validation, self.batch_size)
+        return [
+            f"code that gives another val_{name}"
+            for name in ("loss", "penalty")
+            # The tolerance allows for the few spikes that another device's rounding moves.
+            if not np.isclose(measured.get(name, 0), run.rows[-1].get(f"val_{name}", 0), rtol=0.02, equal_nan=True)
+        ]
 
     def _finish_epoch(self, before: Fit, state: TrainState, metrics: Mapping[str, float]) -> Fit:
         run = replace(before, state=state)
@@ -199,7 +273,7 @@ class _Plan:
         row: dict[str, float] = {"seed": run.seed, "epoch": run.epoch + 1}
         row |= {f"train_{name}": x for name, x in metrics.items() if name in _NAMED_BY_SPLIT or not validated}
         if self.validation is not None:
-            measured = evaluate(net, run.trainer.objective, self.validation, self.batch_size)
+            measured = measure_epoch(net, run.trainer.objective, self.validation, self.batch_size)
             row |= {f"val_{name}" if name in _NAMED_BY_SPLIT else name: x for name, x in measured.items()}
         row["skipped_updates"] = int(state.skipped) - int(before.state.skipped)
         row |= {WEIGHT_NORM + name: float(np.linalg.norm(p.weights)) for name, p in sorted(net.projections.items())}

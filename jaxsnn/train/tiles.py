@@ -18,7 +18,7 @@ _AXIS = "tiles"
 
 
 class TileSum:
-    """Σ function(shared, tile), in a fixed order.
+    """The sum of `function(shared, tile)` over the tiles, added in a fixed order.
 
     On one device, each core takes a tile at a time. On several, each device does, under `shard_map`.
     """

@@ -17,10 +17,12 @@ from jaxsnn.train.trainer import Trainer, TrainState
 
 
 class ParallelUpdate:
-    """`trainer.update`, compiled, with each batch split into tiles of at most `tile` samples.
+    """`trainer.update`, compiled, with each batch split into tiles for the cores, devices and hosts.
 
-    Batches must have `padded` samples, as from `data.batches(batch_size, seed, update.padded)`. Several
-    trainers that differ only in their numbers run under `vmap`, on a stacked state and a batch each.
+    Args:
+        trainers: One trainer, or several that differ only in their numbers and run together under `vmap`.
+        batch_size: The most real samples in a batch.
+        tile: The most samples that a core or device takes at once.
     """
 
     def __init__(self, trainers: Trainer | Sequence[Trainer], batch_size: int, tile: int | None = None) -> None:
@@ -43,6 +45,15 @@ class ParallelUpdate:
         self.padded = self._total.padded
 
     def __call__(self, state: TrainState, *batches: Batch) -> tuple[TrainState, Metrics]:
+        """Take one training step.
+
+        Args:
+            state: The train state. For several trainers, their states stacked on a first axis.
+            batches: One per trainer, of `padded` samples, as from `data.batches(batch_size, seed, update.padded)`.
+
+        Returns:
+            The new state and the batch's mean metrics, which have a first axis for several trainers.
+        """
         if (size := len(batches[0].labels)) != self.padded:
             raise ValueError(
                 f"the batch has {size} samples; expected {self.padded}, "
@@ -56,7 +67,7 @@ class ParallelUpdate:
 
 
 def stack(trees: Sequence[Any]) -> Any:
-    """A lone tree gets no new axis, since it runs without `vmap`."""
+    """Stack the trees' leaves on a first axis. A lone tree gets no new axis, since it runs without `vmap`."""
     return trees[0] if len(trees) == 1 else jax.tree.map(lambda *x: jnp.stack(x), *trees)
 
 
