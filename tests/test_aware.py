@@ -116,7 +116,7 @@ def test_runs_on_the_host_and_in_pieces():
 def test_a_clipped_network_quantizes(fmt, scale):
     weights = np.array([[-1e4, 0.01, 1e4]])
     net = snn.Network(
-        {"n": snn.LIF(3, decay=[0.5, 1.0, 3.0], threshold=100.0)}, {"in": snn.Dense("input", "n", weights, scale=scale)}
+        {"n": snn.LIF(3, decay=[0.5, 1.0, 1.4], threshold=100.0)}, {"in": snn.Dense("input", "n", weights, scale=scale)}
     )
     with pytest.raises(ValueError, match="range"):
         snn.quantize(net, fmt)

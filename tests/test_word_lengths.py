@@ -31,7 +31,7 @@ def test_the_search_finds_what_the_oracle_finds_though_agreement_is_not_monotoni
 
 def test_integer_bits_hold_the_states_and_the_parameters():
     assert snn.find_bits(layer([-3.0, 1.1]), ONES, fraction_bits=[4]).table["format"][0] == "Q4.4"  # u → −6
-    assert snn.find_bits(layer([0.1, 0.2], threshold=5), ONES, fraction_bits=[4]).format == snn.Fixed("Q4.4")
+    assert snn.find_bits(layer([0.1, 0.2], threshold=5), ONES, fraction_bits=[4]).table["format"][0] == "Q4.4"
 
 
 def test_a_silenced_readout_keeps_no_decision():

@@ -70,7 +70,10 @@ def reals(name: str, value: Any) -> Any:
 def whole_numbers(name: str, value: Any, high: int = INT32_MAX) -> Any:
     """An int32 copy of whole numbers from 0 to `high`."""
     if is_traced(value):
-        return jnp.asarray(value).astype(jnp.int32)
+        value = jnp.asarray(value)
+        if value.itemsize > 4:  # a number that is out of range must not wrap into it
+            value = jnp.where((value < 0) | (value > INT32_MAX), INT32_MAX, value)
+        return value.astype(jnp.int32)
     array = numeric(name, value)
     if array.dtype == bool:
         raise ValueError(f"{name} holds booleans; expected whole numbers (np.flatnonzero turns a mask to indices)")

@@ -133,6 +133,7 @@ class Fixed(Arithmetic):
         return Exact(wide.select(condition, x, y), fraction_bits)
 
     def phi(self, a: Exact, notes: Notes) -> Exact:
+        notes.note("overflows", self.store(a) < 0)  # it counts as 0 here, and float computes the true value
         word = exponential.phi(self.store(a), a.fraction_bits)
         return self._rounded(Exact(wide.of(word, 0, 1 << exponential.FRACTION_BITS), exponential.FRACTION_BITS))
 

@@ -57,6 +57,9 @@ def check_inputs(net: Network, inputs: Any, steps: int | None) -> Inputs:
         ):
             width = f"{channels} or more" if at_least else channels
             raise ValueError(f"input {name!r} has shape {shape}; expected [steps, {width}] or [batch, steps, {width}]")
+    for name in {p.source for key, p in net.projections.items() if net.carries_conductance(key)} & sources.keys():
+        if isinstance(values := sources[name], np.ndarray) and values.dtype.kind == "f":
+            checks.refuse_where(f"input {name!r}", values, values < 0, "0 or more, since it drives a conductance")
     shapes = {name: _shape(source) for name, source in sources.items()}
     lengths = {shape[-2] for shape in shapes.values()} | {
         None if steps is None else checks.whole_number("steps", steps)
@@ -177,9 +180,10 @@ def _source(name: str, source: Any) -> Any:
     if is_traced(source):
         return jnp.asarray(source)
     source = checks.numeric(f"input {name!r}", source)
-    if source.dtype.kind in "iu" and source.dtype.itemsize >= 4:
-        bad = (source > np.int64(checks.INT32_MAX)) | (source < -np.int64(checks.INT32_MAX))
-        checks.refuse_where(f"input {name!r}", source, bad, "a spike count below 2³¹")
+    if source.dtype.kind in "iu" and source.size and not 0 <= source.min() <= source.max() <= checks.INT32_MAX:
+        bad = (source < 0) | (source > np.int64(checks.INT32_MAX))
+        expected = "a spike count from 0 to 2³¹ − 1; give signed values as floats"
+        checks.refuse_where(f"input {name!r}", source, bad, expected)
     return source
 
 

@@ -17,6 +17,7 @@ class Conductance(Neuron):
     """
 
     ports: ClassVar[tuple[str, ...]] = ("excitatory", "inhibitory")
+    conductances: ClassVar[tuple[str, ...]] = ports
 
     capacitance: Parameter = parameter("coefficient", default=1.0, positive=True)
     leak: Parameter = parameter("state", default=0.05, positive=True)
@@ -33,9 +34,8 @@ class Conductance(Neuron):
     reset_gradient: bool = option(default=False)
 
     def operands(self) -> Mapping[str, Operand]:
-        levels = ("leak", "rest", "reset", "threshold", "excitatory_reversal", "inhibitory_reversal")
         return {
-            **{name: Operand("state", getattr(self, name)) for name in levels},
+            **self.operands_without("capacitance", "excitatory_tau", "inhibitory_tau"),
             "gain": Operand("coefficient", self.dt / self.capacitance),
             "excitatory_decay": Operand("coefficient", decay_per_step(self.excitatory_tau, self.dt)),
             "inhibitory_decay": Operand("coefficient", decay_per_step(self.inhibitory_tau, self.dt)),

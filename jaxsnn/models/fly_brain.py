@@ -45,11 +45,10 @@ class FlyNeuron(Neuron):
         xp = array_module(gap)
         gap = xp.where(gap == 0, 1e-30, gap)  # equal time constants are the limit of unequal ones
         return {
+            **self.operands_without("membrane_tau", "synapse_tau"),
             "decay": Operand("coefficient", decay),
             "g_decay": Operand("coefficient", decay_per_step(self.synapse_tau, self.dt)),
             "coupling": Operand("coefficient", decay * self.dt / self.membrane_tau * -xp.expm1(-gap) / gap),
-            "threshold": Operand("state", self.threshold),
-            "refractory": Operand("steps", self.refractory),
         }
 
     def start(self, c: SimpleNamespace) -> Mapping[str, Any]:

@@ -1,10 +1,15 @@
 """A network: named populations, and the projections between them."""
 
 import dataclasses
+import itertools
+import math
+import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
+from jax import Array
 
 from jaxsnn._util import checks
 from jaxsnn._util.paths import field_of, owner_of
@@ -22,10 +27,20 @@ class Input(NamedTuple):
 
 
 class Network(Node):
-    """Populations and projections, by name. Every number in it is a leaf.
+    """Populations and the projections between them, by name. It is a pytree, and every number in it is a leaf.
 
-    The source "input" is the network's input. For others, or several, list their names as `inputs`,
-    or map each name to its number of channels.
+    Args:
+        populations: Neuron models, such as `LIF(100)`, by name.
+        projections: `Dense`, `Sparse` or other projections by name. Every loop needs a delay somewhere.
+        inputs: By default the source "input" is the network's input. For others, or several, list their names, or
+            map each name to its number of channels.
+
+    Example:
+        >>> net = snn.Network({"out": snn.LIF(2)}, {"in": snn.Dense("input", "out", np.ones((3, 2)))})
+        >>> net.sizes
+        {'input': 3, 'out': 2}
+        >>> list(net.params())
+        ['in.weights', 'out.threshold', 'out.decay', 'out.bias']
     """
 
     populations: dict[str, Any]
@@ -62,6 +77,10 @@ class Network(Node):
         for name, projection in projections.items():
             projection.check_sizes(name, sizes[projection.source], sizes[projection.target])
         schedule.groups(populations, projections.values())
+        if checks.by_hand():
+            _check_time_steps(populations)
+            for name in projections:
+                self._check_conductance(name)
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -78,23 +97,52 @@ class Network(Node):
         }
 
     def with_params(self, params: Mapping[str, Any]) -> "Network":
-        """A copy with the numeric leaves at these paths replaced."""
+        """A copy with some numbers replaced.
+
+        Args:
+            params: By path, one number or an array of the leaf's own shape. The values may be traced.
+
+        Returns:
+            The changed network. This one stays as it is.
+        """
         if self.encoding is not None:
             raise ValueError("a quantized network can't be changed; change the original and quantize it again")
         items = {**self.populations, **self.projections}
         paths = [f"{name}.{field}" for name, item in items.items() for field in _parameters(item)]
+        # JAX arrays come from a computation, such as the caller's own training loop.
+        by_hand = [path for path, value in params.items() if checks.by_hand() and not isinstance(value, Array)]
         for path, value in params.items():
             checks.one_of("a parameter path", path, paths)
             name, field = owner_of(path), field_of(path)
             try:
-                items[name] = _replace(items[name], field, value)
+                with checks.trusting():
+                    items[name] = _replace(items[name], field, value)
+                if path in by_hand and name in self.populations:
+                    items[name].check_plausible(field)
             except ValueError as error:
                 raise ValueError(f"{path}: {error}") from None
-        return evolve(
+        changed = evolve(
             self,
             populations={name: items[name] for name in self.populations},
             projections={name: items[name] for name in self.projections},
         )
+        for name in self.projections.keys() & map(owner_of, by_hand):
+            changed._check_conductance(name)
+        return changed
+
+    def carries_conductance(self, projection: str) -> bool:
+        """Whether the projection of this name ends at a port that takes a conductance."""
+        p = self.projections[projection]
+        target = self.populations[p.target]
+        model = target if self.encoding is None else target.model
+        return (p.port or model.ports[0]) in model.conductances
+
+    def _check_conductance(self, name: str) -> None:
+        p = self.projections[name]
+        if self.carries_conductance(name) and not is_traced((p.weights, p.scale)):
+            weights = np.asarray(p.weights if p.scale is None else p.weights * p.scale)
+            expected = "a conductance of 0 or more; it is the port, not a minus sign, that makes a synapse inhibit"
+            checks.refuse_where(f"projection {name!r}: weights", weights, weights < 0, expected)
 
 
 def check_network(net: Any) -> None:
@@ -106,6 +154,14 @@ def require_host(function: str, net: Network, inputs: Any) -> None:
     check_network(net)
     if not on_host() or is_traced((net, inputs)):
         raise ValueError(f"{function} is a host function; inside jit, vmap or grad, use snn.simulate")
+
+
+def _check_time_steps(populations: Mapping[str, Neuron]) -> None:
+    """All populations take their steps together, so those that state a step length must agree on it."""
+    lengths = {name: dt for name, p in populations.items() if isinstance(dt := getattr(p, "dt", None), numbers.Real)}
+    for (first, a), (second, b) in itertools.pairwise(lengths.items()):
+        if not math.isclose(a, b, rel_tol=1e-6):
+            raise ValueError(f"population {first!r} has dt={a} and {second!r} has dt={b}; a network has one time step")
 
 
 def _check_items(kind: str, items: Mapping[str, Any], expected: type) -> None:

@@ -14,10 +14,16 @@ from jaxsnn.arithmetic.base import Role
 from jaxsnn.arithmetic.ops import Ops
 
 Parameter = Any  # one number, or one per neuron
+_LARGEST_DECAY = 1.5  # training may leave a decay a little above 1, while a time constant in steps is seldom below 2
 
 
 class Operand(NamedTuple):
-    """A number that a model's step uses. Its role picks its format; "steps" are plain integers."""
+    """A number that a model's step uses, as `Neuron.operands` gives it.
+
+    Args:
+        role: Picks the fixed-point format: "coefficient", "state" or "weight". "steps" is a plain integer.
+        value: One number, or an array of [neurons].
+    """
 
     role: Role | Literal["steps"]
     value: Any
@@ -48,18 +54,49 @@ def parameter(
 
 
 def option(*, default: Any, choices: tuple[str, ...] = (), kw_only: bool = True) -> Any:
-    """A field of a neuron model that is part of its structure, such as a reset mode."""
+    """A field of a neuron model or a projection that is part of its structure, such as a reset mode.
+
+    Args:
+        default: The value where none is given. Values must be hashable, and each new one compiles anew.
+        choices: The only values that a neuron model accepts, if there is such a list.
+        kw_only: As in `dataclasses.field`.
+
+    Returns:
+        A dataclass field.
+    """
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"static": True, "choices": choices})
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(parameter, option, static))
 class Neuron(Node):
-    """A population of `size` neurons. Subclasses declare fields and write `step`."""
+    """The base of every neuron model. An instance is a population.
+
+    A subclass declares its fields with `parameter` and `option`, and writes `step`, and `start` if it keeps more
+    than `v`. A model that works in physical time has its step length as an option named `dt`.
+
+    Args:
+        size: The number of neurons. Each parameter is one number, or an array of [size].
+
+    Example:
+        >>> class Integrator(snn.Neuron):
+        ...     threshold: float = snn.parameter("state", default=1.0)
+        ...
+        ...     def step(self, ops, c, state, inputs):
+        ...         u = state.v + inputs.current
+        ...         spikes = ops.fires(u, c.threshold)
+        ...         return {"v": ops.select(spikes, 0.0, u), "spikes": spikes}
+        >>> net = snn.Network({"n": Integrator(1)}, {"in": snn.Dense("input", "n", [[0.25]])})
+        >>> snn.simulate(net, np.ones((8, 1), bool), "Q8.8").counts["n"].tolist()
+        [2]
+    """
 
     size: int = static()
 
     ports: ClassVar[tuple[str, ...]] = ("current",)
     """What projections can deliver to. The first is the default."""
+
+    conductances: ClassVar[tuple[str, ...]] = ()
+    """The ports whose input is a conductance, which can't be negative."""
 
     output: ClassVar[str] = "spikes"
     """The variable that projections carry away: "spikes", or a real one."""
@@ -81,13 +118,27 @@ class Neuron(Node):
             if field.metadata["positive"] and not is_traced(value):
                 checks.refuse_where(name, value, value <= 0, "a positive number")
             vars(self)[field.name] = value
+            if checks.by_hand():
+                self.check_plausible(field.name)
+
+    def check_plausible(self, name: str) -> None:
+        """Refuse a value of the parameter `name` that can only be a slip of the hand."""
+        value = vars(self)[name]
+        decays = [field.name for field in dataclasses.fields(self) if field.metadata.get("decay")]  # type: ignore[arg-type]
+        if name in decays and value is not None and not is_traced(value):
+            expected = "a factor per step, from −1 to 1; for a time constant τ, give exp(−dt / τ)"
+            checks.refuse_where(f"{type(self).__name__} {name}", value, abs(value) > _LARGEST_DECAY, expected)
 
     def operands(self) -> Mapping[str, Operand]:
         """What `step` computes with. Override it to derive coefficients, in float, from the parameters."""
+        return self.operands_without()
+
+    def operands_without(self, *names: str) -> dict[str, Operand]:
+        """Every parameter as an operand, a subclass's too, except the `names` that only serve to derive others."""
         return {
             field.name: Operand(field.metadata["role"], vars(self)[field.name])
             for field in dataclasses.fields(self)  # type: ignore[arg-type]
-            if "role" in field.metadata and vars(self)[field.name] is not None
+            if "role" in field.metadata and vars(self)[field.name] is not None and field.name not in names
         }
 
     def start(self, c: SimpleNamespace) -> Mapping[str, Any]:
@@ -104,12 +155,17 @@ class Neuron(Node):
 
 
 class Countdown(NamedTuple):
-    """A refractory period: the steps for which each neuron must still sit out."""
+    """A refractory period, as a variable that a model keeps. `start` gives `Countdown()`.
+
+    Args:
+        left: The steps for which each neuron must still sit out: one number, or [*batch, neurons].
+    """
 
     left: Any = 0
 
     @property
     def free(self) -> Array:
+        """Which neurons may fire in this step: booleans of [*batch, neurons]."""
         return self.left == 0
 
     def after(self, spikes: Array, period: Array) -> "Countdown":

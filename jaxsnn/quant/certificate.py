@@ -12,7 +12,7 @@ from jaxsnn.engine.feeds import check_inputs
 from jaxsnn.engine.lanes import Progress, Setup
 from jaxsnn.network.network import Network, require_host
 from jaxsnn.network.variables import decision_path
-from jaxsnn.quant.agreement import Columns
+from jaxsnn.quant.agreement import Columns, all_neurons
 from jaxsnn.quant.batches import run_batch
 from jaxsnn.quant.divergence import place_of
 from jaxsnn.quant.wording import listing, plain, verdict
@@ -49,6 +49,7 @@ class Certificate:
     failure: Failure | None
     decision_certified: bool | None  # None where there is no decision
     decision_fraction_bits: int | None
+    silent: bool  # no neuron fired in any sample, so the proof says nothing about a network at work
     samples: Columns | None  # by the names above, with NaN for no width, and "failure_step" or −1
 
     def __bool__(self) -> bool:
@@ -68,6 +69,10 @@ class Certificate:
             "fraction bits": width(self.fraction_bits),
             "decision certified": verdict(each.get("decision_certified")),
         }
+        if self.silent:
+            lines["silent"] = "yes: no neuron fired, so this says nothing about inputs that make it fire"
+        elif np.any(each.get("silent")):
+            lines["silent"] = verdict(each["silent"])
         if self.decision_certified is not None and self.decision_fraction_bits != self.fraction_bits:
             lines["  its fraction bits"] = width(self.decision_fraction_bits)
         return listing(f"Certificate for {self.arithmetic}", lines)
@@ -106,7 +111,7 @@ def certify(
     def width(name: str) -> int | None:
         return None if name not in found or np.isnan(found[name]).any() else int(found[name].max())
 
-    kept = [name for name in (*CERTIFICATE_COLUMNS, "decision_fraction_bits") if name in found]
+    kept = [name for name in (*CERTIFICATE_COLUMNS, "decision_fraction_bits", "silent") if name in found]
     return Certificate(
         str(interval.fixed),
         failure is None,
@@ -114,6 +119,7 @@ def certify(
         failure,
         None if path is None else bool(found["decision_certified"].all()),
         width("decision_fraction_bits"),
+        bool(found["silent"].all()),
         {name: found[name] for name in kept} if inputs.batch else None,
     )
 
@@ -134,6 +140,7 @@ def measure_certificate(setup: Setup, end: Progress, steps: Any) -> Columns:
         "failure_population": np.array(names)[population],
         "failure_neuron": np.take_along_axis(neurons, population[None], 0)[0],
         "failure_reason": reason,
+        "silent": all_neurons(lane.counts).sum(-1) == 0 if lane.counts else np.zeros_like(certified),
     }
     for path in setup.watch.means:
         if not path.endswith(".spikes"):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jaxsnn._util import checks
 from jaxsnn._util.pytree import array_module
 from jaxsnn.arithmetic.aware import Aware
 from jaxsnn.arithmetic.fixed import Fixed
@@ -12,6 +13,7 @@ from jaxsnn.network.network import Network
 _FLOAT32_SAFE_BITS = 22
 
 
+@checks.trusting()
 def clip(net: Network, arithmetic: str | Fixed | Aware) -> Network:
     """`net` with every weight and parameter that `quantize` would refuse moved to the end of its format.
 

@@ -44,6 +44,8 @@ class WordLengths:
     correlation: float
     state_range: tuple[float, float]  # in the float64 run
     table: pd.DataFrame
+    silent: bool  # the float64 run gave nothing to keep, so no format is recommended
+    silent_populations: tuple[str, ...]  # that never fired in the float64 run
 
     def plot(self) -> "Figure":
         """Agreement against word length."""
@@ -55,7 +57,12 @@ class WordLengths:
     def as_dict(self) -> dict[str, Any]:
         found = {name: value for name, value in vars(self).items() if name != "table"}
         rows = [plain(row) for row in self.table.to_dict("records")]
-        return found | {"format": self.narrowest[self.keep], "state_range": list(self.state_range), "table": rows}
+        return found | {
+            "format": self.narrowest[self.keep],
+            "state_range": list(self.state_range),
+            "table": rows,
+            "silent_populations": list(self.silent_populations),
+        }
 
     def __str__(self) -> str:
         lines: dict[str, Any] = {"state range": "{:.4g} to {:.4g}".format(*self.state_range)}
@@ -66,6 +73,10 @@ class WordLengths:
         lines |= {
             f"for {level}": name or "none of these" for level, name in self.narrowest.items() if level != self.keep
         }
+        lines["silent populations"] = ", ".join(map(repr, self.silent_populations)) or None
+        if self.silent:
+            title = "No format is recommended: in float64 the network or its output is silent on these inputs"
+            return listing(title, {key: text for key, text in lines.items() if not key.startswith("for ")})
         answer = "none of these" if self.format is None else f"{self.format}, {self.format.state.bits} bits"
         table = self.table.drop(columns=["integer_bits", "fraction_bits"]).to_string(index=False, float_format="%.4f")
         return f"{table}\n\n" + listing(f"The narrowest format that keeps the {self.keep}: {answer}", lines)
@@ -117,6 +128,10 @@ def find_bits(
     low, high = float(np.min(seen["lowest"])), float(np.max(seen["highest"]))
     if not -(2**31) <= low <= high < 2**31:
         raise ValueError(f"the float64 run's states go from {low:.4g} to {high:.4g}, which no 32-bit format holds")
+    active = {name: np.any(fired) for name, fired in seen["fired"].items()}
+    # A sample in which nothing happens agrees in every format, so it must not help one to pass.
+    trivial = {"spikes": False, "rates": seen["silent"], "decisions": seen.get("undecided", False)}
+    unknown = [level for level in required if np.all(trivial[level]) or (active and not any(active.values()))]
 
     def run(m: int, n: int) -> dict[str, Any]:
         report = compare(net, inputs, Fixed(f"Q{m}.{n}", rounding, overflow), decision=path, lengths=lengths)
@@ -124,12 +139,12 @@ def find_bits(
         if path is not None:
             # A readout that rounding has silenced picks neuron 0, which may be right only by luck.
             kept["decisions"] = report.same_decision & (np.logical_not(report.decision_tied) | seen["decision_tied"])
-        shares = {level: np.mean(flags) for level, flags in kept.items()}
+        shares = {level: _share(flags, trivial[level]) for level, flags in kept.items()}
         return {
             **{"format": f"Q{m}.{n}", "integer_bits": m, "fraction_bits": n, "bits": m + n, **shares},
             "least_correlation": np.min(report.rate_correlation),
             "overflows": np.sum(report.overflows),
-            "passed": shares[keep] >= required[keep],
+            "passed": shares[keep] >= required[keep] and keep not in unknown,
         }
 
     rows: list[dict[str, Any]] = []
@@ -148,7 +163,8 @@ def find_bits(
                     break
             rows += tried[-1:]
             tick(1)
-            if fraction_bits is None and sum(row["passed"] for row in rows[-_IN_A_ROW:]) == _IN_A_ROW:
+            passed = sum(row["passed"] for row in rows[-_IN_A_ROW:])
+            if fraction_bits is None and (passed == _IN_A_ROW or (rows and keep in unknown)):
                 tick(len(widths))
                 break
     if not rows:
@@ -158,9 +174,17 @@ def find_bits(
     narrowest = {
         level: next(iter(by_width["format"][by_width[level] >= need]), None) for level, need in required.items()
     }
+    narrowest |= dict.fromkeys(unknown)
     best = None if (name := narrowest[keep]) is None else Fixed(name, rounding, overflow)
     accumulator = None if best is None else accumulator_bits(net, inputs, best)
-    return WordLengths(keep, best, accumulator, narrowest, required, correlation, (low, high), table)
+    silent = keep in unknown, tuple(name for name, fired in active.items() if not fired)
+    return WordLengths(keep, best, accumulator, narrowest, required, correlation, (low, high), table, *silent)
+
+
+def _share(kept: Any, trivial: Any) -> float:
+    """The share of the samples that are kept, leaving out those that are kept only because nothing happens in them."""
+    counted = np.atleast_1d(kept)[~np.atleast_1d(np.logical_and(kept, trivial))]
+    return float(counted.mean()) if len(counted) else 1.0
 
 
 def _check_widths(fraction_bits: Any) -> list[int]:
@@ -171,11 +195,14 @@ def _check_widths(fraction_bits: Any) -> list[int]:
 
 
 def _measure_ranges(setup: Setup, end: Progress, steps: Any) -> dict[str, Any]:
-    tallies = end.lanes[0].state.tallies.values()
-    return measure(end, next(iter(setup.watch.means), None), steps) | {
-        name: np.asarray(pick([pick(own[name], -1) for own in tallies], 0))
-        for name, pick in (("lowest", np.min), ("highest", np.max))
-    }
+    (lane,), path = end.lanes, next(iter(setup.watch.means), None)
+    found: dict[str, Any] = {"fired": {name: np.asarray(counts.any(-1)) for name, counts in lane.counts.items()}}
+    for name, pick in ("lowest", np.min), ("highest", np.max):
+        found[name] = np.asarray(pick([pick(own[name], -1) for own in lane.state.tallies.values()], 0))
+    if path is not None:
+        totals, _ = lane.totals(path)
+        found["undecided"] = np.asarray((np.ptp(totals, axis=-1) == 0) & (totals.shape[-1] > 1))
+    return measure(end, path, steps) | found
 
 
 def _integer_bits(low: float, high: float, fraction_bits: int) -> int:
