@@ -14,7 +14,7 @@ from jaxsnn.models.coba_ping import DT_MS
 from jaxsnn.plots.raster import plot_trial
 from jaxsnn.spectra import population_spectrum
 from jaxsnn.train import Dataset, Fit, checkpoints, fit_seeds, mnist_study
-from jaxsnn.train.history_table import WEIGHT_NORM
+from jaxsnn.train.history_columns import WEIGHT_NORM
 from jaxsnn.train.loop import seed_folder
 from support import script
 from support.spectrum_plots import plot_spectra

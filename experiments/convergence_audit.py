@@ -21,16 +21,24 @@ def main(
     window: Annotated[int, typer.Option(help="Epochs in the final window.")] = 10,
     accuracy_tolerance: Annotated[float, typer.Option(help="Stable below, in points an epoch.")] = 0.1,
     rate_tolerance: Annotated[float, typer.Option(help="Stable below, in Hz an epoch.")] = 0.05,
+    accuracy: Annotated[
+        str | None, typer.Option(help="The column of validation accuracy, if there are several.")
+    ] = None,
+    accuracy_unit: Annotated[
+        str | None, typer.Option(help="percent or fraction. Default: fraction if never above 1.")
+    ] = None,
     quick: script.Quick = False,
 ) -> None:
     """Audit each model and seed for convergence of accuracy and of firing rate.
 
     --quick shortens the window to fit a short run, and audits a synthetic history if none is given.
     """
-    history = read_history(histories or ([synthetic_history()] if quick else []))
+    history = read_history(
+        histories or ([synthetic_history()] if quick else []), accuracy=accuracy, accuracy_unit=accuracy_unit
+    )
     if quick:
         window = min(window, max(2, int(history.groupby(["model", "seed"]).size().min())))
-    audit = audit_convergence(history, window, accuracy_tolerance, rate_tolerance)
+    audit = audit_convergence(history, window, accuracy_tolerance, rate_tolerance, accuracy_unit="percent")
 
     figures = [(f"training_{model}", plot_training(audit, model)) for model in audit.summary]
     figures.append(("endpoints", plot_endpoints(audit)))

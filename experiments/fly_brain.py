@@ -8,7 +8,8 @@ import pandas as pd
 import typer
 
 import jaxsnn as snn
-from jaxsnn._util.results import write_figure, write_summary, write_table
+from jaxsnn._util.files import check_replaceable
+from jaxsnn._util.results import check_results_folder, write_figure, write_summary, write_table
 from jaxsnn.models.fly_brain import DT_MS
 from support import graphs, script
 from support.connectome_plots import plot_responders
@@ -49,6 +50,11 @@ def main(
     """
     if stimulus and (stimulate or stimulate_class or rates or trials):
         raise ValueError("--stimulus already says which neurons fire and when; drop --stimulate, --rates and --trials")
+    check_results_folder(
+        out, "stimulated", {"spikes.csv": "step id", "rates.csv": "id rate_hz rate_sd_hz"}, ["raster.png"]
+    )
+    # A user's stimulus has the columns of spikes.csv too.
+    check_replaceable(out / "spikes.csv", lambda _: (out / "rates.csv").exists())
     steps, trials = steps or (500 if quick else 10_000), trials or (2 if quick else 30)
     graph = graphs.choose_graph(connections, neurons, partial, False, quick, data)
     print(graph.description)

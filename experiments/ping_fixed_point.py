@@ -9,10 +9,10 @@ import pandas as pd
 import typer
 
 import jaxsnn as snn
-from jaxsnn._util.digests import digest
 from jaxsnn._util.results import check_results_folder, write_figure, write_summary, write_table
 from jaxsnn.arithmetic.names import resolve_fixed
 from jaxsnn.models.coba_ping import DT_MS, LOGITS
+from jaxsnn.quant.identity import value_digest
 from jaxsnn.spectra import gamma_peak
 from jaxsnn.train import Dataset, mnist_study
 from support import script
@@ -65,7 +65,7 @@ def main(
         reference = functools.cache(functools.partial(peak, net, inputs[:trials], "float64"))
         for fmt in fixed:
             row: dict[str, Any] = {"data": source, "model": model, "seed": seed, "format": str(fmt)}
-            key = f"run-{digest([row, net, inputs, labels, trials])[:16]}"
+            key = f"run-{value_digest([row, net, inputs, labels, trials])[:16]}"
             if key not in finished:
                 print(f"{model}, seed {seed}, {fmt}", flush=True)
                 peaks = {"peak_hz_float64": reference(), "peak_hz_fixed": peak(net, inputs[:trials], fmt)}

@@ -6,6 +6,8 @@ from .arithmetic.base import Real as Real
 from .arithmetic.fixed import Fixed as Fixed
 from .arithmetic.floats import Float as Float
 from .arithmetic.ops import Ops as Ops
+from .backends.plan import Plan as Plan
+from .drivers.explanation import explain as explain
 from .drivers.fingerprints import fingerprint as fingerprint
 from .drivers.recording import Record as Record
 from .drivers.simulation import Run as Run
@@ -33,6 +35,7 @@ from .network.neuron import Operand as Operand
 from .network.neuron import option as option
 from .network.neuron import parameter as parameter
 from .network.poisson import Poisson as Poisson
+from .network.projection import Projection as Projection
 from .network.projections import Dense as Dense
 from .network.projections import Sparse as Sparse
 from .quant.agreement import Report as Report

@@ -30,6 +30,9 @@ if __name__ == "__main__":
             lambda: train.evaluate(task.network(), "out", train.Dataset(spikes + own, labels)),
             lambda: task.fit(seed=own),
             lambda: task.fit(learner=task.trainer(task.network(own))),
+            lambda: snn.compare(task.network(own), spikes),
+            lambda: snn.certify(task.network(), spikes + own),
+            lambda: snn.evaluate(task.network(), spikes, labels, f"Q8.{8 + own}"),
         ]
         print(json.dumps([error_of(call) for call in calls]))
     else:

@@ -107,8 +107,11 @@ def run(net, inputs, fmt=None, steps=None):
     return {path: np.array(rows) for path, rows in traces.items()}, ar.overflows
 
 
-def random_network(seed, scale=1.0):
-    """Three small populations with loops, delays, both projection types and every neuron option."""
+def random_network(seed, scale=1.0, longer=0):
+    """Three small populations with loops, delays, both projection types and every neuron option.
+
+    Delays that are not 0 are so many steps `longer`.
+    """
     r = np.random.default_rng(seed)
     sizes = {"input": 3, "c": 5, "a": 4, "b": 3}  # not in alphabetical order
 
@@ -125,8 +128,9 @@ def random_network(seed, scale=1.0):
 
     def project(source, target, shortest):
         shape, delay = (sizes[source], sizes[target]), int(shortest + r.integers(4) * r.integers(2))
+        delay += longer * (delay > 0)
         if r.integers(2):
-            route = str(r.choice(["matrix", "events"]))
+            route = str(r.choice(["auto", "events"]))
             return snn.Dense(source, target, r.uniform(-0.7, 0.9, shape) * scale, delay, route=route)
         pre, post = r.integers(shape[0], size=9), r.integers(shape[1], size=9)
         delay = delay + r.integers(3, size=9) if r.integers(2) else delay

@@ -26,7 +26,7 @@ CASES = [
 def random_inputs(random, kind, scale):
     shape = STEPS, 3
     options = [random.random(shape) < 0.4, random.integers(3, size=shape), random.uniform(-0.9, 0.9, shape) * scale]
-    return [*options, random.integers(-1, 2, shape)][kind % 4]
+    return [*options, random.integers(-1, 2, shape) * 1.0][kind % 4]
 
 
 def jittered(net, random):

@@ -1,5 +1,6 @@
 """Fixed point gives the fingerprints recorded on a CPU, on whichever device runs this; floats replay."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -23,10 +24,15 @@ def graph():
     return snn.Network({"n": snn.LIF(20_000, bias=spread(20_000, 0, 0.13), refractory=4)}, {"loop": loop}), None
 
 
-def fingerprint(build, arithmetic):
-    return snn.fingerprint(snn.simulate(*build(), arithmetic, steps=120, record=snn.Record("n.spikes", form="digest")))
+BACKENDS = pytest.mark.parametrize("backend", ["xla", "kernel"] if jax.default_backend() == "cpu" else ["xla"])
 
 
+def fingerprint(build, arithmetic, backend):
+    record = snn.Record("n.spikes", form="digest")
+    return snn.fingerprint(snn.simulate(*build(), arithmetic, steps=120, record=record, backend=backend))
+
+
+@BACKENDS
 @pytest.mark.parametrize(
     ("build", "arithmetic", "recorded"),
     [
@@ -35,10 +41,24 @@ def fingerprint(build, arithmetic):
         (graph, snn.Fixed("Q16.16"), "1c1197a036e5a971"),
     ],
 )
-def test_fixed_point_has_the_recorded_fingerprint(build, arithmetic, recorded):
-    assert fingerprint(build, arithmetic)[:16] == recorded
+def test_fixed_point_has_the_recorded_fingerprint(build, arithmetic, recorded, backend):
+    assert fingerprint(build, arithmetic, backend)[:16] == recorded
 
 
-@pytest.mark.parametrize("build", [layers, graph])
-def test_a_float_replay_is_identical(build):
-    assert fingerprint(build, "float32") == fingerprint(build, "float32")
+def rough_graph():
+    """Its weights are not whole numbers, so the order of a sum shows in the last bits."""
+    net, _ = graph()
+    return net.with_params({"loop.weights": spread(400_000, -20, 30)}), None
+
+
+@BACKENDS
+@pytest.mark.parametrize("build", [layers, rough_graph])
+def test_a_float_replay_has_the_same_bits_even_after_compiling_anew(build, backend):
+    def voltages():
+        run = snn.simulate(*build(), "float32", steps=120, backend=backend)
+        assert run.counts["n"].any()
+        return run.state.variables["n"]["v"].tobytes()
+
+    first, again = voltages(), voltages()
+    jax.clear_caches()
+    assert first == again == voltages()

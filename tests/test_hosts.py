@@ -54,4 +54,4 @@ def test_joined_processes_that_make_different_calls_all_get_an_error(step):
     first, second = step("differ", "differ", JAX_NUM_PROCESSES="2")
     assert first == second
     causes = [re.search(r"different calls \((.*)\);", error)[1] for error in first]
-    assert causes == ["network", "inputs", "data", "seeds", "network"]
+    assert causes == ["network", "inputs", "data", "seeds", "network", "network", "inputs", "arithmetics"]

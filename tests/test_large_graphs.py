@@ -5,13 +5,10 @@ import numpy as np
 import pytest
 
 import jaxsnn as snn
-from jaxsnn.drivers import active_set, segments
+from jaxsnn.backends.plan import SMALLEST_ACTIVE_SET
+from jaxsnn.drivers import segments
 
-
-@pytest.fixture(autouse=True)
-def short_runs_use_the_active_set(monkeypatch):
-    monkeypatch.setattr(active_set, "_LEAST_WORK", 0)
-    monkeypatch.setattr(active_set, "_REBUILD_WORK", 0)
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="both are for the CPU")
 
 
 def graph(route, size=300, edges=6000, bias=None, **options):
@@ -26,20 +23,11 @@ def graph(route, size=300, edges=6000, bias=None, **options):
 def test_events_equal_segment_sum_even_when_every_neuron_fires(arithmetic):
     for bias in None, np.full(300, 50.0):
         runs = [
-            snn.simulate(graph(route, bias=bias), None, arithmetic, steps=40, record="n.u")
+            snn.simulate(graph(route, bias=bias), None, arithmetic, steps=40, record="n.u", backend="kernel")
             for route in ("events", "segment_sum")
         ]
         np.testing.assert_array_equal(runs[0].traces["n.u"], runs[1].traces["n.u"])
         assert runs[0].counts["n"].sum() == 300 * 40 if bias is not None else 0 < runs[0].counts["n"].sum() < 3000
-
-
-def test_a_large_population_in_shares_equals_a_plain_scan(monkeypatch):
-    net = snn.quantize(graph("auto", size=40_001, refractory=3), "Q16.16")
-    run = snn.simulate(net, steps=24, record="n.v")
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    expected = jax.jit(lambda each: snn.simulate(each, steps=24, record="n.v"))(net)
-    assert run.counts["n"].sum() > 10_000
-    np.testing.assert_array_equal(run.traces["n.v"], expected.traces["n.v"])
 
 
 def wave(route, size=9000):
@@ -62,26 +50,30 @@ def wave(route, size=9000):
 def test_the_active_set_equals_stepping_all_until_and_after_it_is_outgrown(arithmetic, monkeypatch):
     stepped, start = [], segments.Runner.__init__
 
-    def spy(self, setup, *rest):
+    def spy(self, plan, setup, carry):
         stepped.append(setup.programs[0].populations["n"].size)
-        start(self, setup, *rest)
+        start(self, plan, setup, carry)
 
-    def run(route):
-        net, probes = wave(route)
-        inputs = np.random.default_rng(2).random((2, 400, 2)) < 0.3
-        record = [snn.Record("n.spikes", form="events"), snn.Record("n.v", probes), "out.v"]
-        first = snn.simulate(net, inputs[:, :100], arithmetic, record=record, chunk=4)
-        return first, snn.simulate(net, inputs[:, 100:], arithmetic, record=record, state=first.state, chunk=4)
+    def run(backend):
+        net, probes = wave("auto")
+        # The inputs begin late, since only a long run tries the active set.
+        inputs = (np.random.default_rng(2).random((2, 3800, 2)) < 0.3) & (np.arange(3800) > 1800)[:, None]
+        options = {"record": [snn.Record("n.spikes", form="events"), snn.Record("n.v", probes), "out.v"], "chunk": 4}
+        first = snn.simulate(net, inputs[:, :1900], arithmetic, backend=backend, **options)
+        second = snn.simulate(net, inputs[:, 1900:], state=first.state, backend=backend, **options)
+        return [(each.counts, each.traces, each.state.variables) for each in (first, second)]
 
-    expected = run("segment_sum")
+    expected = run("xla")
     monkeypatch.setattr(segments.Runner, "__init__", spy)
     got = run("auto")
-    assert (stepped[0], stepped[-1]) == (active_set._SMALLEST_PART, 9000)
+    assert (stepped[0], stepped[-1]) == (SMALLEST_ACTIVE_SET, 9000)
     jax.tree.map(np.testing.assert_array_equal, got, expected)
 
 
 def test_sleeping_neurons_have_their_margins():
-    inputs = np.arange(100)[:, None] < [3, 5]
-    got, expected = (snn.compare(wave(route)[0], inputs, margins=True, chunk=4) for route in ("auto", "segment_sum"))
+    inputs = np.arange(4000)[:, None] < [3, 5]
+    net = wave("auto")[0].with_params({"chain.scale": 0.45})
+    assert snn.explain(net, inputs, backend="auto").sleeping == ("n",)
+    got, expected = (snn.compare(net, inputs, margins=True, chunk=4, backend=each) for each in ("auto", "xla"))
     np.testing.assert_array_equal(got.neuron_margins["n"], expected.neuron_margins["n"])
     assert 7000 < np.count_nonzero(got.neuron_margins["n"] == 1) < 9000

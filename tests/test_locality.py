@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import jaxsnn as snn
-from jaxsnn.engine.locality import is_local
 from jaxsnn.models.fly_brain import FlyNeuron
 
 
@@ -26,14 +25,17 @@ SilencesTheNext = changing_its_spikes(lambda self, ops, x: x & ~jnp.roll(x, 1, -
 FiresAtStep50 = changing_its_spikes(lambda self, ops, x: x | (ops.clock == 50))
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="kernels are for the CPU")
 @pytest.mark.parametrize(
     "model", [snn.LIF, snn.Leaky, snn.CubaLIF, snn.CubaLeaky, snn.AdaptiveLIF, snn.Conductance, FlyNeuron]
 )
 def test_the_built_in_models_may_be_cut(model):
-    assert is_local(snn.quantize(snn.Network({"n": model(5)}, {}), "Q12.12").populations["n"])
+    assert snn.explain(
+        snn.Network({"n": model(5)}, {"n_n": snn.Sparse("n", "n", [0], [1], 0.1, 20)}), steps=40, backend="kernel"
+    ).populations == ("n",)
 
 
-@pytest.mark.parametrize(("samples", "steps"), [(11, 40), (1, 2000)], ids=["shared among cores", "in tiles"])
+@pytest.mark.parametrize(("samples", "steps"), [(1, 2000)])
 @pytest.mark.parametrize(
     ("model", "firing"), [(WinnerTakesAll, slice(1)), (EveryOther, slice(1, None, 2)), (First2500, slice(2500))]
 )

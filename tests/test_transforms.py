@@ -1,10 +1,12 @@
 """The engine inside a user's own jit, vmap, grad and scan."""
 
+import re
+import signal
 import subprocess
 import sys
+import threading
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import oracle
 import pytest
@@ -28,43 +30,6 @@ def network(route="matrix", decay=0.9):
         {"h": snn.LIF(5, decay=decay)},
         {"in": snn.Dense("input", "h", W_IN, route=route if dense else "matrix"), "loop": loop},
     )
-
-
-def plain_loss(params, spikes):
-    """The same network as one plain scan, with the default surrogate."""
-
-    def step(carry, x):
-        v, older, newer = carry
-        u = (
-            params["h.decay"] * v
-            + params["h.bias"]
-            + x @ params["in.weights"]
-            + older @ params["loop.weights"].reshape(5, 5)
-        )
-        y = u - params["h.threshold"]
-        soft = y / (1 + 5 * jnp.abs(y))
-        s = (y >= 0) + soft - jax.lax.stop_gradient(soft)
-        return (jnp.where(y >= 0, 0, u), newer, s), (u, s)
-
-    u, s = jax.lax.scan(step, (jnp.zeros(5),) * 3, spikes.astype(jnp.float32))[1]
-    return jnp.sum(u.mean(0) ** 2 + s.sum(0))
-
-
-@pytest.mark.parametrize("route", ["matrix", "events", "auto", "segment_sum"])
-def test_checkpointed_gradients_under_vmap_equal_plain_autodiff(route):
-    net = network(route)
-
-    def loss(params, spikes):
-        run = snn.simulate(net.with_params(params), spikes, mean="h.u", chunk=10)
-        return jnp.sum(run.means["h.u"] ** 2 + run.counts["h"])
-
-    def gradient(of):
-        return jax.jit(jax.grad(lambda params: jax.vmap(of, (None, 0))(params, SPIKES).sum()))(net.params())
-
-    got, expected = gradient(loss), gradient(plain_loss)
-    for path in expected:
-        assert np.abs(expected[path]).max() > 0
-        np.testing.assert_allclose(got[path], expected[path], rtol=2e-4, atol=1e-5, err_msg=path)
 
 
 @pytest.mark.parametrize("route", ["matrix", "auto"])
@@ -123,8 +88,20 @@ def test_the_hot_paths_lower_for_cuda_without_64_bit_integers_or_tf32(route, mon
         products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
         assert products
         assert all("HIGHEST" in line for line in products)
-        assert "popcnt" not in text  # the CPU's event loops
+        assert "jaxsnn_kernel" not in text
         assert "xf64" not in text
+        # Only the upper half of a product, which is one instruction on a GPU, is written with 64-bit values.
+        wide = re.findall(r"= \"?\w+\.(\w+).*tensor<(?:\d+x)+u?i64>$", text, re.M)
+        assert set(wide) <= {
+            "convert",
+            "multiply",
+            "constant",
+            "broadcast_in_dim",
+            "shift_right_arithmetic",
+            "shift_right_logical",
+        }
+        assert wide.count("multiply") == sum(name.startswith("shift") for name in wide)
+        assert not re.search(r"\b[fiu]64\[", str(jax.make_jaxpr(function)(argument)))
 
 
 def test_importing_changes_no_setting():
@@ -168,3 +145,14 @@ def test_encoded_inputs_pass_through_jit_under_strict_promotion():
 @pytest.mark.parametrize("route", ["matrix", "events", "auto"])
 def test_a_vmap_over_no_samples_gives_no_rows(route):
     assert jax.vmap(lambda x: snn.simulate(network(route), x).counts["h"])(SPIKES[:0]).shape == (0, 5)
+
+
+def test_ctrl_c_abandons_the_tiles_that_are_running():
+    net = snn.Network({"n": snn.LIF(2000, bias=0.3)})
+    before = set(threading.enumerate())
+    threading.Timer(2, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        snn.compare(net, steps=2 * 10**9)  # hours of work
+    for thread in set(threading.enumerate()) - before:
+        thread.join(120)
+        assert not thread.is_alive()

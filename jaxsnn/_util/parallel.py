@@ -6,7 +6,7 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -34,6 +34,12 @@ def _keeps_to_one_core() -> bool:
     return getattr(_thread, "one_core", False)
 
 
+def stop_if_abandoned() -> None:
+    """Within `map_tiles`, end this tile's work if its result is no longer wanted: Ctrl-C reaches no worker thread."""
+    if hasattr(_thread, "abandoned") and _thread.abandoned.is_set():
+        raise CancelledError
+
+
 def workers() -> list[Any]:
     """The device of each worker thread. XLA spreads small operations poorly, so each core gets a thread."""
     devices = jax.local_devices()
@@ -56,7 +62,7 @@ def jit(function: Callable[..., Result], **options: Any) -> Callable[..., Result
 def map_tiles(function: Callable[[Tile], Result], tiles: Sequence[Tile]) -> Iterator[Result]:
     """`map`, in order, on worker threads that inherit the caller's 64-bit mode. Few tiles wait at a time."""
     devices = workers()
-    x64 = jax.enable_x64.value
+    x64, abandoned = jax.enable_x64.value, threading.Event()
     idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
     for device in devices:
         idle.put(device)
@@ -64,6 +70,7 @@ def map_tiles(function: Callable[[Tile], Result], tiles: Sequence[Tile]) -> Iter
     def work(tile: Tile) -> Result:
         device = idle.get()
         _thread.one_core = device.platform == "cpu" and len(tiles) > 1
+        _thread.abandoned = abandoned
         try:
             with jax.enable_x64(x64), jax.default_device(device):
                 return jax.block_until_ready(function(tile))
@@ -80,7 +87,9 @@ def map_tiles(function: Callable[[Tile], Result], tiles: Sequence[Tile]) -> Iter
         while waiting:
             yield waiting.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        # A worker that is compiling can't be stopped, so nothing waits for it.
+        abandoned.set()
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def spread_tiles(function: Callable[[Tile], Result], tiles: Sequence[Tile]) -> Iterator[Result]:

@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import functools
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar, dataclass_transform
 
@@ -65,3 +67,16 @@ def on_host() -> bool:
 def array_module(*values: Any) -> ModuleType:
     """NumPy for concrete values, so that float64 stays float64; jax.numpy for traced ones."""
     return jnp if is_traced(values) else np
+
+
+class _Static(Node):
+    value: Any = static()
+
+
+def cached_with_traces(function: Callable[..., T], arrays: int = 0) -> Callable[..., T]:
+    """Keep a function's results as `jit` keeps its traces, so that `jax.clear_caches` frees them.
+
+    Its first `arrays` arguments are pytrees, which it sees as tracers. The others, and its result, are hashable.
+    """
+    traced = jax.jit(lambda trees, options: _Static(function(*trees, *options)), static_argnums=1)
+    return functools.wraps(function)(lambda *given: traced.eval_shape(given[:arrays], given[arrays:]).value)

@@ -49,21 +49,17 @@ class Notes(Protocol):
 
 
 class Wiring(Protocol):
-    """Which source reaches which target, as a linear map of plain arrays."""
+    """What an arithmetic needs of `jaxsnn.network.wiring.Wiring`, which says what each of these is."""
 
     @property
-    def fan_in(self) -> int:
-        """A bound on the terms of one target's sum."""
-
+    def fan_in(self) -> int: ...
     @property
-    def prefers_float(self) -> bool:
-        """Whether whole numbers are multiplied faster as float32 than as int32."""
-
-    def product(self, signal: Array, weights: Array) -> Array:
-        """[..., sources] to [..., targets], in the dtype of the weights."""
-
-    def load(self, weights: np.ndarray) -> float:
-        """The largest sum of |weight| that one target has. Concrete values only."""
+    def weight_rank(self) -> int: ...
+    @property
+    def prefers_float(self) -> bool: ...
+    def product(self, signal: Array, weights: Array) -> Array: ...
+    def largest_load(self, weights: np.ndarray) -> float: ...
+    def largest_heard(self, values: Array) -> Array: ...
 
 
 class Arithmetic(ABC):

@@ -73,7 +73,7 @@ class Float(Arithmetic):
         if isinstance(weights, Scaled) and spikes_only and not is_traced((weights, wiring)):
             counts = weights.weights
             if not wiring.prefers_float and np.array_equal(counts, np.rint(counts)):
-                load = wiring.load(counts)
+                load = wiring.largest_load(counts)
                 if load < 2**24:
                     return evolve(weights, weights=counts.astype(np.int8 if load < 2**7 else np.int32))
         return weights
@@ -91,8 +91,8 @@ class Float(Arithmetic):
         signal = signal.stored if isinstance(signal, Real) else signal
         if not isinstance(weights, Scaled):
             return wiring.product(signal, weights)
-        scale = jnp.broadcast_to(weights.scale.reshape(()), (*signal.shape[:-1], 1))
-        return Scaled(wiring.product(signal, weights.weights), scale)
+        sums = wiring.product(signal, weights.weights)
+        return Scaled(sums, jnp.broadcast_to(weights.scale.reshape(()), (*sums.shape[:-1], 1)))
 
     def receive(self, collected: Any) -> Any:
         return collected.weights.astype(self.dtype) * collected.scale if isinstance(collected, Scaled) else collected
@@ -130,9 +130,9 @@ class Float(Arithmetic):
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _damped(a: Array, damping: float) -> Array:
-    return a
+    return a + (a - lax.stop_gradient(a)) * (1 / damping - 1)  # for the reason in `with_surrogate`
 
 
 @_damped.defjvp
 def _(damping: float, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    return primals[0], tangents[0] * (1 / damping)
+    return _damped(primals[0], damping), tangents[0] * (1 / damping)

@@ -114,10 +114,10 @@ class Interval(Arithmetic):
             return found.reshape(of.shape[: -wiring.weight_rank] + (1,) * wiring.weight_rank)
 
         present = weights.reals != 0
-        fan_in, peak = int(wiring.load(present)), {"bool": 1, "uint8": 255}.get(str(signal))
+        fan_in, peak = int(wiring.largest_load(present)), {"bool": 1, "uint8": 255}.get(str(signal))
         if peak is None or fan_in > _PACKED_FAN_IN:
             decoded = self.fixed.decode(weights.words, "weight")
-            load = each(wiring.load, np.maximum(np.abs(decoded), np.abs(weights.reals)))
+            load = each(wiring.largest_load, np.maximum(np.abs(decoded), np.abs(weights.reals)))
             return Unpacked(weights.floats, decoded, present.astype(np.float32), load, np.float32(fan_in))
         base = 2.0 ** (2 * peak * fan_in).bit_length()
         errors = weights.words - weights.reals / self.fixed.weights.resolution + base * present
@@ -145,7 +145,7 @@ class Interval(Arithmetic):
         centre = x.value + x.error.astype(jnp.float64) / self._words
         error = _single((wiring.product(centre, weights.decoded) - value) * self._words)
         size, radius, worst = (
-            bound.max(-1, keepdims=True) for bound in (_size(x.value) + _size(centre), x.radius, x.worst)
+            wiring.largest_heard(bound) for bound in (_size(x.value) + _size(centre), x.radius, x.worst)
         )
         load, fan_in = weights.load.reshape(()), weights.fan_in
         round_off = (fan_in + 3) * load * size
@@ -245,7 +245,10 @@ class Interval(Arithmetic):
         if self.fixed.rounding == "zero":
             centre = _single(a.value) * self._words + a.error
             known = abs(centre) > (a.radius + 1) * (1 + _SLACK) + _SLACK * abs(a.error)
-            shift, spread = _unless(~known, -0.5 * jnp.sign(centre)), 1 - _unless(~known, 0.5)
+            shift, spread = (
+                _unless(~known, jnp.where(centre < 0, np.float32(0.5), np.float32(-0.5))),
+                1 - _unless(~known, 0.5),
+            )
         error = a.error + _unless(exact, shift)
         radius = (a.radius + _unless(exact, spread) + _SLACK * abs(error)) * (1 + _SLACK)
         return evolve(a, error=error, radius=radius, finer=False)

@@ -29,7 +29,7 @@ def cut(weights: Any, weight_bits: int, signal_bits: int, wiring: Wiring) -> Lim
     """Cut weights for a signal of `signal_bits` bits, which is 0 for spikes, into the fewest products."""
     dtypes = ("float32", "int32") if wiring.prefers_float else ("int32",)
     if not is_traced((weights, wiring)):
-        reach = wiring.load(weights) * 2**signal_bits
+        reach = wiring.largest_load(weights) * 2**signal_bits
         for dtype in dtypes:
             if reach < 2 ** _EXACT_BITS[dtype]:
                 return Limbs((weights.astype(dtype),), 32, 32, 1)

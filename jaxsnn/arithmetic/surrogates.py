@@ -9,7 +9,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 Surrogate = Callable[[Array], Array]
 
@@ -47,7 +47,10 @@ class Triangle:
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def with_surrogate(surrogate: Surrogate, spikes: Array, excess: Array) -> Array:
     """Boolean `spikes` as floats whose derivative by `excess` is the surrogate."""
-    return spikes.astype(excess.dtype)
+    # The second term is zero, and has the rule's first two derivatives: jax 0.10 drops the rule when it differentiates
+    # the gradient of a scan.
+    zero = excess - lax.stop_gradient(excess)
+    return spikes.astype(excess.dtype) + zero * surrogate(excess - zero / 2).astype(excess.dtype)
 
 
 @with_surrogate.defjvp

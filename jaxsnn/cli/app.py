@@ -15,7 +15,7 @@ from jaxsnn._util import hosts
 from jaxsnn._util.console import one_line_errors
 from jaxsnn._util.files import check_replaceable
 from jaxsnn.cli.model import Model, open_model
-from jaxsnn.cli.options import Data, Json, Numbers, Overflow, Rounding, Show, with_groups
+from jaxsnn.cli.options import Backend, Data, Json, Numbers, Overflow, Rounding, Show, with_groups
 
 RUN_VERSION = 1
 
@@ -69,6 +69,7 @@ def run(
     show: Show,
     out: Annotated[Path | None, Option(metavar="FILE", help="A .npz file whose `output` is [steps, neurons].")] = None,
     record: Annotated[list[str] | None, Option(metavar="PATH", help="Also keep a variable, such as out.v.")] = None,
+    backend: Backend = None,
 ) -> None:
     """Run a network in one arithmetic. The plot is a raster."""
     from jaxsnn._util.numpy_files import array_names, write_arrays
@@ -96,12 +97,23 @@ def run(
 
 
 @command
+def explain(model: Model, data: Data, numbers: Numbers, json: Json = False, backend: Backend = None) -> None:
+    """Tell how `run` would execute a network, and why."""
+    from jaxsnn.cli.job import open_job
+
+    job = open_job(model, data)
+    plan = snn.explain(job.net, job.inputs, numbers.arithmetic(job.net, "float32"), mean=job.decision or ())
+    Show(json)(f"{job}\n{plan}", vars(plan) | job.size)
+
+
+@command
 def compare(
     model: Model,
     data: Data,
     numbers: Numbers,
     show: Show,
     margins: Annotated[bool, Option("--margins", help="Add the threshold margins, as predictors.")] = False,
+    backend: Backend = None,
 ) -> None:
     """Compare fixed point with float64: spikes, rates and the decision. The plot shows where they first differ."""
     from jaxsnn.cli.job import open_job
@@ -123,7 +135,7 @@ def compare(
 
 
 @command
-def certify(model: Model, data: Data, numbers: Numbers, show: Show) -> None:
+def certify(model: Model, data: Data, numbers: Numbers, show: Show, backend: Backend = None) -> None:
     """Prove that fixed point gives the same spikes. The plot marks where the proof stops."""
     from jaxsnn.cli.job import open_job
 
@@ -148,6 +160,7 @@ def bits(
     share: Annotated[float, Option(help="The share of the samples that must be kept.")] = 0.99,
     rounding: Rounding = None,
     overflow: Overflow = None,
+    backend: Backend = None,
 ) -> None:
     """Find the shortest words that keep spikes, rates or decisions."""
     from jaxsnn.cli.job import open_job
@@ -181,6 +194,7 @@ def sweep(
     corpus: Annotated[bool, Option("--corpus", help="Run the study of 18,375 configurations, with no MODEL.")] = False,
     drive: Annotated[str, Option(help="Of the corpus: constant or poisson.")] = "constant",
     quick: Annotated[bool, Option("--quick", help="Run the corpus at a small size, in seconds.")] = False,
+    backend: Backend = None,
 ) -> None:
     """Compare fixed point with float64 over a grid of parameter values."""
     if corpus and (model != Model() or data != Data() or grid or show.plot):
@@ -199,14 +213,20 @@ def sweep(
 
 @command
 def audit(
-    histories: Annotated[list[Path], Argument(help="CSV files with the columns epoch and val_accuracy, at least.")],
+    histories: Annotated[list[Path], Argument(help="Training logs, such as those of fit, Keras or Lightning.")],
     show: Show,
     window: Annotated[int, Option(help="Epochs in the final window.")] = 10,
     accuracy_tolerance: Annotated[float, Option(help="Stable below, in points an epoch.")] = 0.1,
     rate_tolerance: Annotated[float, Option(help="Stable below, in Hz an epoch.")] = 0.05,
+    accuracy: Annotated[str | None, Option(help="The column of validation accuracy, if there are several.")] = None,
+    accuracy_unit: Annotated[
+        str | None, Option(help="percent or fraction. Default: fraction if never above 1.")
+    ] = None,
 ) -> None:
     """Check whether accuracy and firing rate settled in training."""
-    found = snn.train.audit_convergence(histories, window, accuracy_tolerance, rate_tolerance)
+    found = snn.train.audit_convergence(
+        histories, window, accuracy_tolerance, rate_tolerance, accuracy=accuracy, accuracy_unit=accuracy_unit
+    )
     text = found.runs.loc[:, :"epoch_99"].to_string(index=False, na_rep="", float_format="{:.4f}".format)
 
     def draw() -> Any:
@@ -225,6 +245,7 @@ def export(
     numbers: Numbers,
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the .npz, the hex files and the manifest.")],
     json: Json = False,
+    backend: Backend = None,
 ) -> None:
     """Write integer weights, parameters and test vectors for hardware."""
     from jaxsnn.cli.job import open_job

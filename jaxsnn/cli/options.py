@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Option
+from typer import Context, Option
 
 import jaxsnn as snn
 from jaxsnn._util import hosts
@@ -22,6 +23,22 @@ _PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 Json = Annotated[bool, Option("--json", help="Print one JSON document instead of text.")]
 Rounding = Annotated[str | None, Option(metavar="RULE", help="Of products: floor (default), nearest, even or zero.")]
 Overflow = Annotated[str | None, Option(metavar="RULE", help="saturate (default) or wrap.")]
+
+
+def _use_backend(context: Context, name: str | None) -> None:
+    """Make it the default for every run that the command makes."""
+    if name is not None:
+        before = os.environ.get("JAXSNN_BACKEND", "")
+        context.call_on_close(lambda: os.environ.update(JAXSNN_BACKEND=before))
+        os.environ["JAXSNN_BACKEND"] = name
+
+
+Backend = Annotated[
+    Literal["auto", "xla", "kernel"] | None,
+    Option(
+        callback=_use_backend, case_sensitive=False, help="What executes the run. Default: $JAXSNN_BACKEND, else auto."
+    ),
+]
 
 
 @dataclasses.dataclass

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from jaxsnn._util.file_sizes import check_unpacked_size
+
 MAX_BYTES = 8 << 30  # four times a CSV file of 37 million edges
 
 
@@ -21,6 +23,7 @@ def unpack(path: Path) -> bytearray:
             while block := stream.read(1 << 22):
                 content += block
                 _check_size(path, len(content))
+                check_unpacked_size(path, len(content))
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         if isinstance(error, OSError) and error.errno:  # a fault of the disk: the decompressors' errors have no number
             raise OSError(error.errno, error.strerror, str(path)) from error

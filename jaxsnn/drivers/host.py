@@ -4,28 +4,28 @@ from collections.abc import Callable
 
 import jax
 
+from jaxsnn.backends.job import Request, describe
+from jaxsnn.backends.selection import select
 from jaxsnn.drivers.active_set import ActiveSet
 from jaxsnn.drivers.segments import Runner, Segment
-from jaxsnn.engine import back_ends, chunks
-from jaxsnn.engine.lanes import Progress, Setup
+from jaxsnn.engine.lanes import Carry, Setup
 
 
 def drive(
     setup: Setup,
-    progress: Progress,
+    carry: Carry,
     steps: int,
-    chunk: int | None = None,
+    request: Request,
     on_segment: Callable[[Segment], None] = lambda segment: None,
-) -> Progress:
+) -> Carry:
     """Run `steps` steps. The result holds NumPy arrays."""
-    chunk = chunks.check(chunk)
-    progress, done = ActiveSet(setup, progress, steps).run(chunks.choose(setup, progress, steps, chunk), on_segment)
+    job = describe(setup, carry, steps, request)
+    plan, planned = select(setup, carry, job)
+    done = 0
+    if plan.sleeping:
+        carry, done = ActiveSet(setup, carry, job, plan.sleeping).run(on_segment)
     if done < steps:
-        shared = [name for name, feed in setup.feeds[0].items() if feed.batch != progress.divergence.shape]
-        setup, kernel = back_ends.without_derivative(setup, progress, steps, shared)
-        if kernel and not chunk:
-            chunk = chunks.per_host_call(setup, progress, steps)
-        runner = Runner(setup, progress, chunks.choose(setup, progress, steps, chunk), steps, kernel)
+        runner = Runner(plan, planned, carry)
         segments = runner.segments(done, steps)
         # One segment ahead, so that the device works while the host records.
         waiting = next(segments)
@@ -33,5 +33,5 @@ def drive(
             on_segment(waiting)
             waiting = segment
         on_segment(waiting)
-        progress = runner.progress
-    return jax.device_get(progress)
+        carry = runner.carry
+    return jax.device_get(carry)

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import psutil
 
-from jaxsnn._util import checks
+from jaxsnn._util import checks, memory
 from jaxsnn._util.paths import owner_of
 from jaxsnn._util.pytree import Node, static
 from jaxsnn.network.events import Events
@@ -19,9 +18,13 @@ from jaxsnn.network.variables import check_path
 
 @dataclass(frozen=True)
 class Record:
-    """A variable to record, such as "out.v", from some `neurons` or from all.
+    """What to record of one variable.
 
-    Spikes may take the `form` "events", a list, or "digest", which keeps only what `fingerprint` needs.
+    Args:
+        path: A population and its variable, such as "out.v".
+        neurons: [count] indices of the neurons to keep, in that order. By default all.
+        form: "dense" is an array. Spikes may also be "events", which gives `Events`, or a "digest", which keeps
+            only what `fingerprint` needs.
     """
 
     path: str
@@ -57,16 +60,8 @@ def shape_of(net: Network, record: Record, batch: tuple[int, ...], steps: int) -
 
 def check_memory(sizes: dict[str, int]) -> None:
     """Refuse recordings, given in bytes by path, that the machine can't hold."""
-    needed, free = sum(sizes.values()), psutil.virtual_memory().available
-    if needed > free:
-        raise RecordingTooLarge(
-            f"recording {', '.join(map(repr, sizes))} needs {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB "
-            "is free; record fewer steps, or use snn.Record(path, neurons=...) or snn.Record(path, form='events')"
-        )
-
-
-class RecordingTooLarge(MemoryError, ValueError):
-    pass
+    advice = "record fewer steps, or use snn.Record(path, neurons=...) or snn.Record(path, form='events')"
+    memory.check_memory(sum(sizes.values()), f"recording {', '.join(map(repr, sizes))}", advice)
 
 
 class SpikeHash:

@@ -12,10 +12,11 @@ from jaxsnn._util import checks
 from jaxsnn._util.console import progress_bar
 from jaxsnn._util.pytree import Node, array_module, evolve, is_traced, on_host, static
 from jaxsnn.arithmetic.base import Arithmetic
+from jaxsnn.backends.job import Request, check_request
 from jaxsnn.drivers import host, recording, traced
 from jaxsnn.drivers.recording import Record
 from jaxsnn.drivers.segments import Segment
-from jaxsnn.engine import chunks, lanes
+from jaxsnn.engine import lanes
 from jaxsnn.engine import state as states
 from jaxsnn.engine.encoding import arithmetic_for, encode
 from jaxsnn.engine.feeds import Inputs, check_inputs, kind_for, widen
@@ -28,12 +29,21 @@ _VAST_HISTORY = 2**20
 
 
 class Run(Node):
-    """What one call of `simulate` gave. A batch of inputs adds a first axis to every array."""
+    """What one call of `simulate` gave. A batch of inputs adds a first axis to every array.
 
-    counts: dict[str, Any]  # spikes per neuron, by spiking population
-    traces: dict[str, Any]  # [steps, neurons] by recorded path, in the arithmetic's own values
-    means: dict[str, Any]  # real numbers per neuron, by path
-    overflows_in: dict[str, Any]  # by population and input
+    Attributes:
+        counts: By spiking population, the spikes of each neuron: [neurons].
+        traces: By recorded path, [steps, neurons] in the arithmetic's own values, which are words in fixed point.
+        means: By path, each neuron's mean over the steps as a real number: [neurons].
+        overflows_in: By population and input, how often a value left the format's range.
+        state: Where the run ended, to carry on from.
+        steps: How long it ran.
+    """
+
+    counts: dict[str, Any]
+    traces: dict[str, Any]
+    means: dict[str, Any]
+    overflows_in: dict[str, Any]
     state: State
     steps: int = static()
 
@@ -53,12 +63,14 @@ def simulate(
     record: str | Record | Iterable[str | Record] | None = None,
     mean: str | Iterable[str] = (),
     lengths: Any = None,
+    backend: str | None = None,
     chunk: int | None = None,
     progress: bool = False,
 ) -> Run:
-    """Run `net` on `inputs`.
+    """Run a network. It is a pure function, so it also works inside jit, vmap and grad.
 
     Args:
+        net: The network.
         inputs: [steps, channels] or [batch, steps, channels] of booleans, counts or real values; `Events`;
             a `Poisson` encoder; a dict of those, by input name; or None.
         arithmetic: "float32", "float64", "Qm.n", a `Fixed` or a `Float`. By default that of the
@@ -67,21 +79,25 @@ def simulate(
         state: Where to carry on from: `run.state`, or the result of `init`.
         record: Paths such as "out.spikes" and "out.v", or `Record`s.
         mean: Paths to average over the steps, without recording them.
-        lengths: Each sample's own number of steps. Later steps are left out of counts and means.
-        chunk: The steps that are scheduled and checkpointed together. It changes no fixed-point result.
+        lengths: [batch] of each sample's own number of steps. Later steps are left out of counts and means.
+        backend: "auto", "xla" or "kernel". By default $JAXSNN_BACKEND, else "auto". `explain` tells what it chooses.
+        chunk: The steps that are scheduled and checkpointed together. Like `backend`, it changes no fixed-point result.
         progress: Show a progress bar, outside transformations.
 
-    Outside transformations the results are NumPy arrays, spikes are booleans and counts are integers.
-    Inside, a float arithmetic gives spikes and counts as floats, so that gradients pass.
+    Returns:
+        A `Run`. Outside transformations it holds NumPy arrays, spikes are booleans and counts are integers.
+        Inside, a float arithmetic gives spikes and counts as floats, so that gradients pass.
+
+    Example:
+        >>> net = snn.Network({"cell": snn.LIF(1, decay=0.9, bias=0.3)})
+        >>> run = snn.simulate(net, None, "Q16.16", steps=5, record="cell.u")
+        >>> run.counts["cell"].tolist(), run.traces["cell.u"].ravel().tolist()
+        ([1], [19661, 37355, 53280, 67612, 19661])
     """
     arithmetic = arithmetic_for(net, getattr(state, "arithmetic", None) if arithmetic is None else arithmetic)
+    request = check_request(backend, chunk)
     with arithmetic.precision():
-        inputs = check_inputs(net, inputs, steps)
-        inputs = evolve(inputs, batch=inputs.batch or getattr(state, "batch", ()))
-        records = recording.check_records(net, record)
-        watch = lanes.Watch(
-            {path: r.neurons for path, r in records.items()}, _check_means(net, mean), check_lengths(lengths, inputs)
-        )
+        inputs, records, watch = check_arguments(net, inputs, steps, record, mean, lengths, getattr(state, "batch", ()))
         shapes = {path: recording.shape_of(net, r, inputs.batch, inputs.steps) for path, r in records.items()}
         pure = not on_host() or is_traced((net, inputs, state, watch))
         running = arithmetic if pure else arithmetic.without_gradients()
@@ -92,36 +108,64 @@ def simulate(
         if not is_traced(clock) and int(clock) + inputs.steps > checks.INT32_MAX:
             raise ValueError(f"the clock would pass {checks.INT32_MAX:,} steps")
         if pure:
-            end, traces = _run_traced(setup, start, inputs.steps, chunk, records)
+            end, traces = _run_traced(setup, start, inputs.steps, request, records)
         else:
             recorders = {path: recording.Recorder(records[path], shapes[path]) for path in records}
-            end, traces = _run_on_host(setup, start, inputs.steps, chunk, recorders, progress)
+            end, traces = _run_on_host(setup, start, inputs.steps, request, recorders, progress)
         return _result(end.lanes[0], state, traces, watch, inputs.steps, arithmetic)
 
 
 def init(
     net: Network, arithmetic: str | Arithmetic | None = None, *, batch: int | None = None, input_dtype: Any = bool
 ) -> State:
-    """The state before the first step, for one sample or a batch.
+    """The state before the first step.
 
-    The state holds the past of an input that has a delay, and widens it as other dtypes arrive. The carry
-    of a `lax.scan` can't change, so there give the `input_dtype` from the start.
+    Args:
+        net: The network.
+        arithmetic: As in `simulate`.
+        batch: The number of samples. By default one, with no batch axis.
+        input_dtype: The state holds the past of an input that has a delay, and widens it as other dtypes arrive.
+            The carry of a `lax.scan` can't change, so there give the inputs' dtype from the start.
+
+    Returns:
+        A `State`, for `step` or `simulate`.
     """
     arithmetic = arithmetic_for(net, arithmetic)
     with arithmetic.precision():
         shape = () if batch is None else (checks.whole_number("batch", batch, low=1),)
         state = states.start(encode(net, arithmetic), arithmetic, shape, shape)
-        delayed = state.history.keys() - net.populations.keys()
-        widened = {name: widen(state.history[name], kind_for(input_dtype), arithmetic) for name in delayed}
+        delayed = [(name, ring) for name, ring in state.history.items() if name not in net.populations]
+        widened = {
+            name: evolve(ring, rows=widen(ring.rows, kind_for(input_dtype), arithmetic)) for name, ring in delayed
+        }
         return evolve(state, history=state.history | widened)
 
 
 def step(
-    net: Network, state: State, inputs: Any = None, arithmetic: str | Arithmetic | None = None
+    net: Network,
+    state: State,
+    inputs: Any = None,
+    arithmetic: str | Arithmetic | None = None,
+    *,
+    backend: str | None = None,
 ) -> tuple[State, dict[str, Any]]:
-    """One step on inputs of [channels] or [batch, channels]: the next state, and each population's output.
+    """Take one step, for a closed loop.
 
-    The arithmetic defaults to the one that the state was made for.
+    Args:
+        net: The network.
+        state: From `init`, or from the step before.
+        inputs: [channels] or [batch, channels], a `Poisson` encoder, a dict of those, or None.
+        arithmetic: By default the one that the state was made for.
+        backend: As in `simulate`.
+
+    Returns:
+        The next state, and each population's output by name: [neurons] or [batch, neurons].
+
+    Example:
+        >>> net = snn.Network({"n": snn.LIF(2)}, {"in": snn.Dense("input", "n", [[1.0, 0.5]])})
+        >>> state, outputs = snn.step(net, snn.init(net), [True])
+        >>> outputs["n"].tolist()
+        [True, False]
     """
     outputs = {name: f"{name}.{p.output}" for name, p in net.populations.items()}
     inputs = jax.tree.map(
@@ -129,8 +173,19 @@ def step(
         inputs,
         is_leaf=lambda x: isinstance(x, list | tuple | Poisson),
     )
-    run = simulate(net, inputs, arithmetic, steps=1, state=state, record=outputs.values())
+    run = simulate(net, inputs, arithmetic, steps=1, state=state, record=outputs.values(), backend=backend)
     return run.state, {name: run.traces[path][..., 0, :] for name, path in outputs.items()}
+
+
+def check_arguments(
+    net: Network, inputs: Any, steps: int | None, record: Any, mean: Any, lengths: Any, batch: tuple[int, ...] = ()
+) -> tuple[Inputs, dict[str, Record], lanes.Watch]:
+    """What `simulate` is given, checked. `batch` is the state's, for inputs that have none."""
+    inputs = check_inputs(net, inputs, steps)
+    inputs = evolve(inputs, batch=inputs.batch or batch)
+    records = recording.check_records(net, record)
+    traces = {path: each.neurons for path, each in records.items()}
+    return inputs, records, lanes.Watch(traces, _check_means(net, mean), check_lengths(lengths, inputs))
 
 
 def check_lengths(lengths: Any, inputs: Inputs) -> Any:
@@ -155,23 +210,23 @@ def _itemsize(path: str, arithmetic: Arithmetic) -> int:
 
 
 def _run_traced(
-    setup: lanes.Setup, start: lanes.Progress, steps: int, chunk: int | None, records: dict[str, Record]
-) -> tuple[lanes.Progress, dict[str, Any]]:
+    setup: lanes.Setup, start: lanes.Carry, steps: int, request: Request, records: dict[str, Record]
+) -> tuple[lanes.Carry, dict[str, Any]]:
     for path, record in records.items():
         if record.form != "dense":
             raise ValueError(f"{path!r} can't be recorded as {record.form} inside jit, vmap or grad; record it densely")
-    end, (traces,) = traced.run(setup, start, steps, chunks.check(chunk))
+    end, (traces,) = traced.run(setup, start, steps, request)
     return end, {path: jnp.moveaxis(trace, 0, -2) for path, trace in traces.items()}
 
 
 def _run_on_host(
     setup: lanes.Setup,
-    start: lanes.Progress,
+    start: lanes.Carry,
     steps: int,
-    chunk: int | None,
+    request: Request,
     recorders: dict[str, recording.Recorder],
     show: bool,
-) -> tuple[lanes.Progress, dict[str, Any]]:
+) -> tuple[lanes.Carry, dict[str, Any]]:
     with progress_bar("Simulating", steps, show) as tick:
 
         def on_segment(segment: Segment) -> None:
@@ -179,7 +234,7 @@ def _run_on_host(
                 recorders[path].add(segment.start, np.asarray(trace)[: segment.steps], segment.columns.get(path))
             tick(segment.steps)
 
-        end = host.drive(setup, start, steps, chunk, on_segment=on_segment)
+        end = host.drive(setup, start, steps, request, on_segment)
     return end, {path: recorder.result() for path, recorder in recorders.items()}
 
 

@@ -1,75 +1,77 @@
-"""A whole run as a pure function, for a user's jit, vmap and grad."""
+"""The traced driver: a whole run as a pure function, for the caller's jit, vmap and grad."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
-from jaxsnn._util.pytree import evolve
-from jaxsnn.engine import back_ends, chunks
-from jaxsnn.engine.fused import Fused
-from jaxsnn.engine.lanes import Progress, Recorded, Setup, run_chunk
-from jaxsnn.engine.late_choice import Mapped, choose_late
-from jaxsnn.kernels import CHECKPOINTS
+from jaxsnn.backends import selection
+from jaxsnn.backends.job import Job, Request, describe
+from jaxsnn.backends.plan import ALL_KERNELS, why_no_kernels
+from jaxsnn.engine.chunks import run_chunks
+from jaxsnn.engine.lanes import Carry, Recorded, Setup
 
-_SHORTEST_RUN = 16  # steps; a shorter one gains too little from kernels to be given the choice
-_SHORTEST_CALL = 4  # steps of a kernel that keeps no checkpoints
+if TYPE_CHECKING:
+    from jaxsnn.backends.late_choice import Use
 
-Result = tuple[Progress, tuple[Recorded, ...]]
+Result = tuple[Carry, tuple[Recorded, ...]]
 
 
-@functools.partial(jax.jit, static_argnames=("steps", "chunk"))
-def run(setup: Setup, progress: Progress, steps: int, chunk: int | None) -> Result:
-    """Backpropagation keeps one state per chunk, and recomputes the rest."""
+@functools.partial(jax.jit, static_argnames=("steps", "request"))
+def run(setup: Setup, carry: Carry, steps: int, request: Request) -> Result:
+    """The carry after `steps` steps, and each lane's recording."""
+    job = traced_job(setup, carry, steps, request)
+    # The reference is planned before it is known whether it will be differentiated.
     has_surrogate = setup.programs[0].arithmetic.spike_dtype != bool
-    usual = functools.partial(_by_xla, steps=steps, chunk=chunk, for_gradients=has_surrogate)
-    if kernel := back_ends.for_derivatives(setup, progress):
-        interval = chunk or chunks.between_checkpoints(steps) + 1
-        on_cpu = functools.partial(_by_kernel, steps=steps, kernel=kernel, interval=interval)
-        return lax.platform_dependent(setup, progress, cpu=on_cpu, default=usual)
-    if steps < _SHORTEST_RUN or jax.default_backend() != "cpu":
-        return usual(setup, progress)
-    work = steps * chunks.values_per_step(setup, progress)
+    reference = functools.partial(
+        _run, job=replace(job, request=request._replace(backend="xla"), differentiated=has_surrogate)
+    )
+    # The two functions below are called after this trace has ended, so they may keep only the shapes.
+    like_setup, like_carry = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (setup, carry))
 
-    def if_long(mapped: Mapped) -> Callable[[Setup, Progress], Result] | None:
-        long = mapped.copies * work >= back_ends.LONG_RUN
-        return functools.partial(_forward_only, steps=steps, chunk=chunk, mapped=mapped) if long else None
+    def give_up(why: str) -> None:
+        """Raises if kernels were asked for by name."""
+        selection.select(like_setup, like_carry, replace(job, obstacles={ALL_KERNELS: why}))
 
-    return choose_late(usual, if_long, setup, progress)
+    def faster(use: "Use") -> Callable[[Setup, Carry], Result] | None:
+        sources = use.arguments[0].feeds[0] | use.results[0].lanes[0].state.variables
+        shared = [name for name, own in sources.items() if use.copies > 1 and not any(jax.tree.leaves(own))]
+        known = describe(like_setup, like_carry, steps, request, use.copies, shared)
+        known = replace(known, traced=True, differentiated=use.differentiated, cores=job.cores)
+        if use.differentiated and selection.select(like_setup, like_carry, known)[0].backend == "xla":
+            return None
+        return functools.partial(_run, job=known)
 
-
-def _forward_only(setup: Setup, progress: Progress, steps: int, chunk: int | None, mapped: Mapped) -> Result:
-    sources = mapped.arguments[0].feeds[0] | mapped.results[0].lanes[0].state.variables
-    shared = {name for name, own in sources.items() if not any(jax.tree.leaves(own))}
-    setup, kernel = back_ends.without_derivative(evolve(setup, copies=mapped.copies), progress, steps, shared)
-    if kernel:
-        return _by_kernel(setup, progress, steps, kernel, chunk or _SHORTEST_CALL)
-    return _by_xla(setup, progress, steps, chunk, for_gradients=False)
-
-
-def _by_xla(setup: Setup, progress: Progress, steps: int, chunk: int | None, for_gradients: bool) -> Result:
-    length = chunks.choose(setup, progress, steps, chunk, for_gradients=for_gradients)
-    return _in_chunks(functools.partial(run_chunk, setup), progress, steps, length)
-
-
-def _by_kernel(setup: Setup, progress: Progress, steps: int, kernel: Fused, interval: int) -> Result:
-    interval = min(steps, interval)
-    length = chunks.per_traced_call(setup, progress, steps, interval)
-    return _in_chunks(functools.partial(kernel.run, setup, interval=interval), progress, steps, length)
+    if why := why_no_kernels(job):
+        give_up(why)
+    elif isinstance(late_choice := selection.load("late_choice"), str):
+        give_up(late_choice)
+        selection.warn_once(late_choice)
+    else:
+        return late_choice.choose_late(reference, faster, give_up, setup, carry)
+    return reference(setup, carry)
 
 
-def _in_chunks(advance: Callable[[Progress, int], Any], progress: Progress, steps: int, chunk: int) -> Result:
-    count, rest = divmod(steps, chunk)
-    pieces = []
-    if count > 1:
-        policy = jax.checkpoint_policies.save_only_these_names(CHECKPOINTS)
-        body = jax.checkpoint(lambda progress, _: advance(progress, chunk), prevent_cse=False, policy=policy)
-        progress, stacked = lax.scan(body, progress, None, count)
-        pieces.append(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), stacked))
-    for length in [chunk] * (count == 1) + [rest] * (rest > 0):
-        progress, recorded = advance(progress, length)
-        pieces.append(recorded)
-    return progress, jax.tree.map(lambda *x: jnp.concatenate(x), *pieces)
+def traced_job(setup: Setup, carry: Carry, steps: int, request: Request) -> Job:
+    """The job, as far as it is known while the run is being traced."""
+    mesh, obstacles = jax.sharding.get_abstract_mesh(), {}
+    if mesh.empty and jax.device_count() > 1 and request.backend == "auto":
+        obstacles[ALL_KERNELS] = "with several devices the run may be sharded, and XLA can't shard a kernel"
+    elif not mesh.empty and not mesh.are_all_axes_manual:
+        obstacles[ALL_KERNELS] = "the run is traced under a mesh, and XLA can't shard a kernel"
+    elif not mesh.empty and any(jax.typeof(x).manual_axis_type.varying for x in jax.tree.leaves((setup, carry))):
+        obstacles[ALL_KERNELS] = "the run is within a shard_map that checks which values vary; pass check_vma=False"
+    return replace(describe(setup, carry, steps, request), traced=True, obstacles=obstacles)
+
+
+def _run(setup: Setup, carry: Carry, job: Job) -> Result:
+    plan, setup = selection.select(setup, carry, job)
+    count, rest = divmod(job.steps, plan.chunk)
+    carry, recorded = run_chunks(setup, carry, plan.chunk, count)
+    if rest:
+        carry, last = run_chunks(setup, carry, rest, 1)
+        recorded = jax.tree.map(lambda *x: jnp.concatenate(x), recorded, last)
+    return carry, recorded

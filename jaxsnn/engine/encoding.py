@@ -31,7 +31,7 @@ class Encoded(Node):
     def output(self) -> str:
         return self.model.output
 
-    def part(self, neurons: slice | np.ndarray) -> "Encoded":
+    def subset(self, neurons: slice | np.ndarray) -> "Encoded":
         """The population of only these neurons."""
         return evolve(take_neurons(self, self.size, neurons), size=len(np.arange(self.size)[neurons]))
 

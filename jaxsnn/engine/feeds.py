@@ -1,5 +1,6 @@
 """Feeds: a user's inputs, checked, and served to the scheduler a chunk at a time."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,11 +13,11 @@ from jaxsnn._util import checks
 from jaxsnn._util.pytree import Node, evolve, is_traced, static
 from jaxsnn.arithmetic.base import Arithmetic, Real
 from jaxsnn.arithmetic.fixed import Fixed
+from jaxsnn.engine.delays import Signal
 from jaxsnn.network.events import Events
 from jaxsnn.network.network import Network
 from jaxsnn.network.poisson import Poisson
 
-Signal = Any  # an array of spikes or counts, or a `Real`
 Kind = np.dtype | None  # the dtype of spikes or counts, or None for a real value
 _EVENTS_AT_ONCE = 512
 
@@ -74,6 +75,8 @@ def check_inputs(net: Network, inputs: Any, steps: int | None) -> Inputs:
 
 
 class Feed(Node):
+    """One input, in the form that an arithmetic takes."""
+
     source: Any  # a `Signal` of [..., steps, channels], `Events` or `Poisson`
     origin: Any  # the step of the run at which a signal begins
     channels: int = static()
@@ -102,10 +105,10 @@ class Feed(Node):
     def bytes_per_step(self) -> int:
         if isinstance(self.source, Events | Poisson):
             return 0
-        return sum(x[..., 0, :].nbytes for x in jax.tree.leaves(self.source))
+        return sum(math.prod(x.shape) // x.shape[-2] * x.dtype.itemsize for x in jax.tree.leaves(self.source))
 
-    def piece(self, start: int, length: int) -> "Feed":
-        """What the host sends for `length` steps from `start`, padded so that every piece has one shape."""
+    def cut(self, start: int, length: int) -> "Feed":
+        """What the host sends for `length` steps from `start`, padded so that every segment has one shape."""
         if isinstance(self.source, Events | Poisson):
             return self
 

@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsnn._util import parallel
 from jaxsnn._util.paths import field_of, owner_of
 from jaxsnn._util.pytree import Node, evolve, static
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.engine import state as states
 from jaxsnn.engine.advance import Traces, advance
-from jaxsnn.engine.feeds import Feed, Inputs, Signal, make_feed, widen
-from jaxsnn.engine.kernel_programs import scan_neurons
+from jaxsnn.engine.backend import Backend
+from jaxsnn.engine.delays import Signal
+from jaxsnn.engine.feeds import Feed, Inputs, make_feed, widen
 from jaxsnn.engine.program import Program, build
 from jaxsnn.engine.state import State
 from jaxsnn.network.network import Network
@@ -36,6 +36,8 @@ class Watch(Node):
 
 
 class Lane(Node):
+    """The state of one arithmetic's run, and what has been gathered from it."""
+
     state: State
     counts: dict[str, Any]  # by spiking population
     sums: dict[str, Any]  # by path, as the arithmetic accumulates them
@@ -46,7 +48,9 @@ class Lane(Node):
         return (self.counts[population], 1.0) if variable == "spikes" else self.state.arithmetic.totals(self.sums[path])
 
 
-class Progress(Node):
+class Carry(Node):
+    """What changes from one chunk to the next."""
+
     lanes: tuple[Lane, ...]
     step: Any  # steps done in this run
     divergence: Any  # the first step at which two lanes' spikes differ, or −1: [*batch]
@@ -58,56 +62,57 @@ class Setup(Node):
     programs: tuple[Program, ...]
     feeds: tuple[dict[str, Feed], ...]
     watch: Watch
-    cores: int = static()  # that the run has to itself
-    copies: int = static(default=1)  # of the run, under a user's vmap, where that is known
+
+    @property
+    def backend(self) -> Backend:
+        return self.programs[0].backend
+
+    def on(self, backend: Backend) -> "Setup":
+        return evolve(self, programs=tuple(evolve(program, backend=backend) for program in self.programs))
 
 
 def prepare(
     nets: Sequence[Network], inputs: Inputs, watch: Watch, state: State | None = None, stack: int | None = None
-) -> tuple[Setup, Progress]:
+) -> tuple[Setup, Carry]:
     """A lane for each encoded network, from `state` or from the start.
 
     With `stack`, the swept leaves have a first axis over that many configurations, which leads the batch.
     """
     programs, feeds, lanes = zip(*(_lane(net, inputs, watch, state, stack) for net in nets), strict=True)
     divergence = np.full((*([stack] if stack else []), *inputs.batch), -1, np.int32)
-    return Setup(programs, feeds, watch, parallel.free_cores()), Progress(lanes, np.int32(0), divergence)
+    return Setup(programs, feeds, watch), Carry(lanes, np.int32(0), divergence)
 
 
-def run_chunk(setup: Setup, progress: Progress, length: int) -> tuple[Progress, tuple[Recorded, ...]]:
-    """Advance every lane by `length` steps."""
-    return advance_lanes(setup.programs, setup.watch, progress, windows(setup, progress, length), length)
-
-
-def windows(setup: Setup, progress: Progress, length: int) -> list[dict[str, Signal]]:
-    """Each lane's inputs for the next `length` steps."""
+def next_inputs(setup: Setup, carry: Carry, steps: int) -> list[dict[str, Signal]]:
+    """Each lane's inputs for the next `steps` steps."""
     return [
-        {name: feed.window(progress.step, length, lane.state.clock, program.arithmetic) for name, feed in feeds.items()}
-        for program, feeds, lane in zip(setup.programs, setup.feeds, progress.lanes, strict=True)
+        {name: feed.window(carry.step, steps, lane.state.clock, program.arithmetic) for name, feed in feeds.items()}
+        for program, feeds, lane in zip(setup.programs, setup.feeds, carry.lanes, strict=True)
     ]
 
 
 def advance_lanes(
-    programs: Sequence[Program], watch: Watch, progress: Progress, inputs: Sequence[dict[str, Signal]], length: int
-) -> tuple[Progress, tuple[Recorded, ...]]:
-    ends = None if watch.lengths is None else watch.lengths - progress.step
+    programs: Sequence[Program], watch: Watch, carry: Carry, inputs: Sequence[dict[str, Signal]], steps: int
+) -> tuple[Carry, tuple[Recorded, ...]]:
+    """Advance every lane by `steps` steps on its `inputs`, and gather what is watched."""
+    ends = None if watch.lengths is None else watch.lengths - carry.step
     lanes, recorded, spikes = [], [], []
-    for program, signals, lane in zip(programs, inputs, progress.lanes, strict=True):
+    for program, signals, lane in zip(programs, inputs, carry.lanes, strict=True):
         arithmetic = program.arithmetic
-        state, traces = advance(program, lane.state, signals, length, [*watch.traces, *watch.means], ends)
-        spikes.append({name: _masked(traces[name]["spikes"], watch, progress.step) for name in lane.counts})
-        counts = {name: _counted(program, count, spikes[-1][name]) for name, count in lane.counts.items()}
+        state, traces = advance(program, lane.state, signals, steps, [*watch.traces, *watch.means], ends)
+        spikes.append({name: _masked(traces[name]["spikes"], watch, carry.step) for name in lane.counts})
+        counts = {name: program.backend.count(name, count, spikes[-1][name]) for name, count in lane.counts.items()}
         sums = {
-            path: arithmetic.accumulate(total, _masked(_trace(traces, path, arithmetic), watch, progress.step))
+            path: arithmetic.accumulate(total, _masked(_trace(traces, path, arithmetic), watch, carry.step))
             for path, total in lane.sums.items()
         }
         lanes.append(Lane(state, counts, sums))
         recorded.append({path: _trace(traces, path, arithmetic, neurons) for path, neurons in watch.traces.items()})
-    divergence = progress.divergence
+    divergence = carry.divergence
     if len(spikes) == 2 and spikes[0]:
         first = functools.reduce(jnp.minimum, [_first_difference(x, spikes[1][name]) for name, x in spikes[0].items()])
-        divergence = jnp.where((divergence < 0) & (first < length), progress.step + first, divergence)
-    return Progress(tuple(lanes), progress.step + length, divergence), tuple(recorded)
+        divergence = jnp.where((divergence < 0) & (first < steps), carry.step + first, divergence)
+    return Carry(tuple(lanes), carry.step + steps, divergence), tuple(recorded)
 
 
 def _lane(
@@ -126,10 +131,11 @@ def _lane(
     state = fresh if state is None else states.adopted(state, arithmetic)
     feeds, history, tallies = {}, dict(state.history), dict(state.tallies)
     for name, channels, _ in net.inputs:
-        feeds[name], notes = make_feed(name, inputs.sources[name], channels, fed, arithmetic, history.get(name))
+        past = history[name].rows if name in history else None
+        feeds[name], notes = make_feed(name, inputs.sources[name], channels, fed, arithmetic, past)
         tallies[name] = _with_input_notes(tallies[name], notes, arithmetic)
-        if name in history:
-            history[name] = widen(history[name], feeds[name].kind, arithmetic)
+        if past is not None:
+            history[name] = evolve(history[name], rows=widen(past, feeds[name].kind, arithmetic))
     program = build(net, arithmetic, {name: feed.kind for name, feed in feeds.items()})
 
     count_dtype = np.int32 if arithmetic.spike_dtype == bool else arithmetic.spike_dtype
@@ -140,7 +146,9 @@ def _lane(
 
 
 def _refuse_stacked(net: Network) -> None:
-    ranks = [(p, 1) for p in net.populations.values()] + [(p, p.weight_rank) for p in net.projections.values()]
+    ranks = [(p, 1) for p in net.populations.values()] + [
+        (p.weights, len(p.weight_shape)) for p in net.projections.values()
+    ]
     if any(np.ndim(leaf) > rank for item, rank in ranks for leaf in jax.tree.leaves(item)):
         raise ValueError("the network's leaves are stacked over several configurations; run it under jax.vmap")
 
@@ -175,22 +183,3 @@ def _first_difference(a: Array, b: Array) -> Array:
     """The first step at which two chunks of spikes differ, or their length. Over time first, since that vectorises."""
     steps = np.arange(len(a) + 1, dtype=np.uint8 if len(a) < 256 else np.int32)
     return jnp.where(a != b, steps[:-1].reshape(-1, *[1] * (a.ndim - 1)), steps[-1]).min(0).min(-1).astype(jnp.int32)
-
-
-def _counted(program: Program, counts: Array, spikes: Array) -> Array:
-    by_kernel = scan_neurons(program, _count_step, (), counts, spikes, len(spikes))
-    return by_kernel[0] if by_kernel else counts + _count(spikes)
-
-
-def _count_step(shared: Any, counts: Array, spikes: Array) -> tuple[Array, Any]:
-    return counts + spikes.astype(bool).astype(counts.dtype), ()
-
-
-@jax.custom_jvp
-def _count(spikes: Array) -> Array:
-    # Booleans are summed several times faster than floats.
-    counts = jnp.sum(spikes.astype(bool), axis=0, dtype=jnp.uint8 if len(spikes) < 256 else jnp.int32)
-    return counts.astype(jnp.int32 if spikes.dtype == bool else spikes.dtype)
-
-
-_count.defjvps(lambda tangent, counts, spikes: tangent.sum(0) if spikes.dtype != bool else tangent[0])

@@ -1,27 +1,30 @@
 """A program: a network made ready for one arithmetic and one kind of input."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxsnn._util.pytree import Node, static
 from jaxsnn.arithmetic.base import Arithmetic
+from jaxsnn.engine.backend import Backend
+from jaxsnn.engine.delays import Signal
 from jaxsnn.engine.encoding import Encoded
 from jaxsnn.network import schedule
 from jaxsnn.network.network import Network
-from jaxsnn.network.wiring import Edges, Matrix
+from jaxsnn.network.wiring import Wiring
 
 
 class Link(Node):
-    """A projection, ready to transmit."""
+    """A projection as the scheduler holds it: its wiring, and its weights in the form that the arithmetic sums."""
 
     source: str = static()
     target: str = static()
     port: str = static()
     delays: tuple[int, ...] = static()
-    wiring: Matrix | Edges
+    wiring: Wiring
     weights: Any
 
     @property
@@ -29,23 +32,12 @@ class Link(Node):
         """Whether each configuration of a sweep has its own weights."""
         return any(np.ndim(x) > self.wiring.weight_rank for x in jax.tree.leaves(self.weights))
 
-    def transmit(self, arithmetic: Arithmetic, signal: Any) -> Any:
-        """Weight a signal of [steps, *batch, sources]. Swept weights go with the batch's first axis."""
-        if not self.swept:
-            return arithmetic.collect(self.weights, self.wiring, signal)
-        axes = jax.tree.map(lambda x: 0 if np.ndim(x) > self.wiring.weight_rank else None, self.weights)
-        shared = jax.tree.leaves(signal)[0].shape[1] == 1
-        signal = jax.tree.map(lambda x: x[:, 0], signal) if shared else signal
-        each = jax.vmap(lambda w, s: arithmetic.collect(w, self.wiring, s), (axes, None if shared else 1), 1)
-        return each(self.weights, signal)
-
 
 class Program(Node):
     populations: dict[str, Encoded]
     links: dict[str, Link]
     arithmetic: Arithmetic = static()
-    back_end: Literal["xla", "kernels", "one kernel"] = static(default="xla")  # see `kernel_programs`
-    cores: int = static(default=1)  # for its kernels
+    backend: Backend = static(default=None)  # set once the run is planned
 
     @property
     def groups(self) -> tuple[schedule.Group, ...]:
@@ -54,6 +46,32 @@ class Program(Node):
     @property
     def spiking(self) -> list[str]:
         return [name for name, population in sorted(self.populations.items()) if population.output == "spikes"]
+
+    def transmit(self, name: str, signal: Signal, taps: Any) -> Any:
+        """What the link `name` makes of a signal and its taps, as `delays.delayed` gives them."""
+        link = self.links[name]
+        wiring: Any = _OnBackend(self.backend, name, link.wiring if taps is None else link.wiring.with_taps(taps))
+        if not link.swept:
+            return self.arithmetic.collect(link.weights, wiring, signal)
+        # The configurations are the first axis of the batch. An input is the same for all of them.
+        axes = jax.tree.map(lambda x: 0 if np.ndim(x) > link.wiring.weight_rank else None, link.weights)
+        shared = jax.tree.leaves(signal)[0].shape[1] == 1
+        signal = jax.tree.map(lambda x: x[:, 0], signal) if shared else signal
+        each = jax.vmap(lambda w, s: self.arithmetic.collect(w, wiring, s), (axes, None if shared else 1), 1)
+        return each(link.weights, signal)
+
+
+class _OnBackend:
+    """A wiring whose products the back end computes."""
+
+    def __init__(self, backend: Backend, name: str, wiring: Wiring) -> None:
+        self.backend, self.name, self.wiring = backend, name, wiring
+
+    def product(self, signal: Array, weights: Array) -> Array:
+        return self.backend.product(self.name, self.wiring, signal, weights)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.wiring, name)
 
 
 def build(net: Network, arithmetic: Arithmetic, input_kinds: Mapping[str, np.dtype | None]) -> Program:

@@ -1,25 +1,38 @@
 """Everything that a run carries from one step to the next."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxsnn._util.memory import check_memory
 from jaxsnn._util.pytree import Node, array_module, evolve, static
 from jaxsnn.arithmetic.base import Arithmetic, Real
 from jaxsnn.arithmetic.ops import Ops
+from jaxsnn.engine.delays import Ring, Signal
 from jaxsnn.engine.encoding import Encoded
-from jaxsnn.engine.feeds import Signal
 from jaxsnn.network.network import Network
 from jaxsnn.network.neuron import Countdown
 
 
 class State(Node):
-    clock: Any  # steps since the start, as an int32
-    variables: dict[str, dict[str, Any]]  # by population: [*batch, size]
-    history: dict[str, Signal]  # by source, as far back as its longest delay: [delay, *batch, size]
-    tallies: dict[str, dict[str, Any]]  # by population and input, since the start: [*batch, size]
+    """Where a run stands, as `init` and `simulate` give it. It is a pytree, so it can be the carry of a scan.
+
+    Attributes:
+        clock: The steps since the start.
+        variables: By population and name, the variables that its model keeps: [*batch, neurons], as stored values.
+        history: The spikes that are still on their way.
+        tallies: By population and input, what the arithmetic has counted since the start, such as overflows.
+        batch: () or (samples,).
+        arithmetic: The one that the values are in.
+    """
+
+    clock: Any
+    variables: dict[str, dict[str, Any]]
+    history: dict[str, Ring]
+    tallies: dict[str, dict[str, Any]]
     batch: tuple[int, ...] = static()
     arithmetic: Arithmetic = static()
 
@@ -27,18 +40,22 @@ class State(Node):
 def start(net: Network, arithmetic: Arithmetic, batch: tuple[int, ...], input_batch: tuple[int, ...]) -> State:
     """The state before the first step of an encoded network."""
     ops = Ops(arithmetic, {}, np.int32(0))  # type: ignore[arg-type]
-    sizes = net.sizes
+    sizes, by_delay = net.sizes, sorted(net.projections.values(), key=lambda p: p.delays[-1])
+    depths = {p.source: p.delays[-1] for p in by_delay if p.delays[-1]}  # the longest delay comes last, and stays
+    # A run holds two states at a time, each with at least a variable and a spike count for every neuron.
+    least = 2 * math.prod(batch) * sum(size * (8 + depths.get(name, 0)) for name, size in sizes.items())
+    check_memory(least, "the network's state, with the spikes that its delays hold,", "run fewer samples at once")
     variables = {
         name: store_all(ops, population.model.start(population.load(ops)), (*batch, sizes[name]))
         for name, population in net.populations.items()
     }
-    history: dict[str, Signal] = {}
-    for source, size in sizes.items():
-        depth = max((p.delays[-1] for p in net.projections.values() if p.source == source), default=0)
-        if depth and source in net.populations:
-            history[source] = _silence(net.populations[source], arithmetic, (depth, *batch, size))
-        elif depth:
-            history[source] = np.zeros((depth, *input_batch, size), bool)
+    history = {}
+    for source, depth in depths.items():
+        if source in net.populations:
+            rows = _silence(net.populations[source], arithmetic, (depth, *batch, sizes[source]))
+        else:
+            rows = np.zeros((depth, *input_batch, sizes[source]), bool)
+        history[source] = Ring(rows, np.int32(0))
     tallies = {
         name: {key: np.full((*batch, size), tally.start) for key, tally in arithmetic.tallies.items()}
         for name, size in sizes.items()
@@ -79,12 +96,11 @@ def adopted(state: State, arithmetic: Arithmetic) -> State:
     """The same state for an arithmetic with the same storage, whose spikes may have another dtype."""
     dtype = arithmetic.spike_dtype
     history = {
-        source: past.astype(dtype)
-        if source in state.variables and not isinstance(past, Real) and past.dtype != dtype
-        else past
-        for source, past in state.history.items()
+        source: evolve(ring, rows=ring.rows.astype(dtype))
+        for source, ring in state.history.items()
+        if source in state.variables and not isinstance(ring.rows, Real) and ring.rows.dtype != dtype
     }
-    return evolve(state, history=history, arithmetic=arithmetic)
+    return evolve(state, history=state.history | history, arithmetic=arithmetic)
 
 
 def _silence(population: Encoded, arithmetic: Arithmetic, shape: tuple[int, ...]) -> Signal:

@@ -8,7 +8,8 @@ from jaxsnn._util import checks
 from jaxsnn.models.lif import LIF
 from jaxsnn.network.network import Network
 from jaxsnn.network.poisson import Poisson
-from jaxsnn.network.projections import Dense, Projection, Sparse
+from jaxsnn.network.projection import Projection
+from jaxsnn.network.projections import Dense, Sparse
 
 ARCHITECTURES = ("feedforward", "recurrent", "excitatory_inhibitory")
 DRIVES = ("constant", "poisson")

@@ -17,7 +17,7 @@ from jaxsnn._util.pytree import Node, array_module, evolve, is_traced, on_host, 
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.network import schedule
 from jaxsnn.network.neuron import Neuron
-from jaxsnn.network.projections import Dense, Projection, Sparse
+from jaxsnn.network.projection import Projection
 
 
 class Input(NamedTuple):
@@ -175,14 +175,12 @@ def _check_items(kind: str, items: Mapping[str, Any], expected: type) -> None:
 def _input(name: str, channels: int | None, projections: Iterable[Projection]) -> Input:
     if channels is not None:
         return Input(name, checks.whole_number(f"the width of input {name!r}", channels, low=1), False)
-    readers = [projection for projection in projections if projection.source == name]
-    for reader in readers:
-        if isinstance(reader, Dense):
-            return Input(name, len(reader.weights), False)
-    indices = [reader.pre for reader in readers if isinstance(reader, Sparse)]
-    if not indices or is_traced(indices):
+    widths = [projection.least_sources() for projection in projections if projection.source == name]
+    if exact := [width for width in widths if width and not width[1]]:
+        return Input(name, *exact[0])
+    if not widths or None in widths:
         raise ValueError(f"no projection tells the width of input {name!r}; give inputs={{{name!r}: channels}}")
-    return Input(name, 1 + max(int(pre.max(initial=0)) for pre in indices), True)
+    return Input(name, *max(filter(None, widths)))
 
 
 def _parameters(item: Any) -> dict[str, Any]:

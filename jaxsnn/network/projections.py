@@ -1,4 +1,4 @@
-"""Projections: the weighted, delayed connections from a source to a port of a population."""
+"""The built-in projections: a matrix, and a list of edges."""
 
 from typing import Any
 
@@ -6,50 +6,35 @@ import jax
 import numpy as np
 
 from jaxsnn._util import checks
-from jaxsnn._util.pytree import Node, array_module, is_traced, static
+from jaxsnn._util.pytree import array_module, is_traced, static
+from jaxsnn.network.projection import MAX_DELAY, Projection, Synapses
 from jaxsnn.network.wiring import Edges, Matrix
 
-MAX_DELAY = 100_000
 _USUAL_FAN_IN = 2**15 - 1
 
 
-class Projection(Node):
-    source: str = static()
-    target: str = static()
-    port: str | None = static()
-    delays: tuple[int, ...] = static()  # the distinct ones, rising
-    route: str = static()
-    weights: Any
-    scale: Any
-
-    def check_sizes(self, name: str, sources: int, targets: int) -> None:
-        raise NotImplementedError
-
-    def wire(self, sources: int, targets: int, weights: Any) -> tuple[Matrix | Edges, Any]:
-        """The wiring, and `weights` (shaped like this projection's) in the order that it takes them."""
-        raise NotImplementedError
-
-    def _connect(self, source: str, target: str, port: str | None, route: str, scale: Any) -> str:
-        """Set the common fields, and return a name for errors."""
-        name = f"{type(self).__name__}({source!r}, {target!r})"
-        if not isinstance(source, str) or not isinstance(target, str):
-            raise ValueError(f"{type(self).__name__} starts with the names of its source and its target")
-        if scale is not None:
-            scale = checks.reals(f"{name} scale", scale)
-            if scale.ndim:
-                raise ValueError(f"{name} scale has shape {scale.shape}; expected one number")
-        vars(self).update(source=source, target=target, port=port, route=route, scale=scale)
-        return name
-
-
 class Dense(Projection):
-    """All-to-all weights, [source, target], times `scale` if it is given.
+    """Every source reaches every target.
 
-    `route="events"` adds one row of weights per spike, which beats the matrix product on a CPU when
-    a few percent of the sources fire in a step. It has reverse-mode derivatives only.
+    Args:
+        source: The name of an input or a population.
+        target: The name of a population.
+        weights: [sources, targets]
+        delay: In whole steps.
+        port: Which of the target's ports gets the sum. By default the first.
+        scale: One number that multiplies all weights.
+        route: How spikes are delivered, which changes only the speed. "events" adds a row of weights per spike, and is
+            the quicker while under a fifth or so of the sources fire in a step. "matrix" is a matrix product.
+            "auto" leaves it to the plan.
+
+    Example:
+        >>> snn.Dense("input", "hidden", np.zeros((784, 100)), delay=2).shape
+        (784, 100)
     """
 
-    weight_rank = Matrix.weight_rank
+    route: str = static()
+
+    dense = True
 
     def __init__(
         self,
@@ -60,44 +45,49 @@ class Dense(Projection):
         *,
         port: str | None = None,
         scale: Any = None,
-        route: str = "matrix",
+        route: str = "auto",
     ) -> None:
-        name = self._connect(source, target, port, route, scale)
-        checks.one_of(f"{name} route", route, ("matrix", "events"))
-        weights = checks.reals(f"{name} weights", weights)
-        if weights.ndim != 2:
-            raise ValueError(f"{name} weights have shape {weights.shape}; expected [source, target]")
-        vars(self).update(weights=weights, delays=(checks.whole_number(f"{name} delay", delay, 0, MAX_DELAY),))
+        super().__init__(source, target, weights, delay, port=port, scale=scale, route=route)
+        checks.one_of(f"{self.label} route", route, ("auto", "matrix", "events"))
+        if self.weights.ndim != 2:
+            raise ValueError(f"{self.label} weights have shape {self.weights.shape}; expected [source, target]")
 
     @property
-    def delay(self) -> int:
-        return self.delays[0]
-
-    def check_sizes(self, name: str, sources: int, targets: int) -> None:
-        if self.weights.shape != (sources, targets):
-            raise ValueError(
-                f"projection {name!r} has weights of shape {self.weights.shape}; expected {(sources, targets)}, "
-                f"which is [source {self.source!r}, target {self.target!r}]"
-            )
+    def shape(self) -> tuple[int, int]:
+        return self.weight_shape  # type: ignore[return-value]
 
     def wire(self, sources: int, targets: int, weights: Any) -> tuple[Matrix, Any]:
-        return Matrix(sources, self.route == "events"), weights
+        return Matrix(sources, self.route), weights
 
 
 class Sparse(Projection):
-    """Edges `pre[k]` → `post[k]`. `weights` and `delay` are one number, or one per edge.
+    """A list of edges, `pre[k]` → `post[k]`. A pair may occur several times.
 
-    `route="segment_sum"` visits all edges. `"events"`, which `"auto"` picks, gives the same bits from the edges
-    of the sources that fire; it is for a CPU, and becomes `segment_sum` on a GPU and for derivatives.
+    Args:
+        source: The name of an input or a population.
+        target: The name of a population.
+        pre: [edges] indices into the source.
+        post: [edges] indices into the target. An index that is out of range is an error. If it is traced, nothing
+            can be raised, and its edge is left out.
+        weights: One number, or [edges].
+        delay: In whole steps: one number, or [edges].
+        port: Which of the target's ports gets the sum. By default the first.
+        scale: One number that multiplies all weights.
+        route: How spikes are delivered, which changes only the speed. "events" visits the edges of the sources that
+            fire, and "segment_sum" all edges. "auto" leaves it to the plan.
+
+    Example:
+        >>> ring = snn.Sparse("n", "n", pre=[0, 1, 2], post=[1, 2, 0], weights=0.5, delay=[1, 1, 4])
+        >>> ring.delays
+        (1, 4)
     """
 
+    route: str = static()
     pre: Any
     post: Any
     lag: Any  # each edge's index into `delays`, or None where all are equal
     order: Any  # sorts the edges by lag and source, or None where they already are
     fan_in: int = static()
-
-    weight_rank = Edges.weight_rank
 
     def __init__(
         self,
@@ -112,29 +102,30 @@ class Sparse(Projection):
         scale: Any = None,
         route: str = "auto",
     ) -> None:
-        name = self._connect(source, target, port, route, scale)
+        name = f"{type(self).__name__}({source!r}, {target!r})"
         checks.one_of(f"{name} route", route, ("auto", "events", "segment_sum"))
         if is_traced(delay):
             raise ValueError(f"{name} delay is traced; delays are static")
         pre, post = checks.whole_numbers(f"{name} pre", pre), checks.whole_numbers(f"{name} post", post)
-        weights = checks.reals(f"{name} weights", weights)
         delay = checks.whole_numbers(f"{name} delay", delay, MAX_DELAY)
-        if pre.ndim != 1 or post.shape != pre.shape or not {weights.shape, delay.shape} <= {(), pre.shape}:
+        if pre.ndim != 1 or post.shape != pre.shape or not {np.shape(weights), delay.shape} <= {(), pre.shape}:
             raise ValueError(
-                f"{name} has pre, post, weights and delay of shapes {pre.shape}, {post.shape}, {weights.shape} "
+                f"{name} has pre, post, weights and delay of shapes {pre.shape}, {post.shape}, {np.shape(weights)} "
                 f"and {delay.shape}; expected one length, an entry per edge"
             )
-        if weights.ndim == 0:
-            weights = array_module(weights).full(pre.shape, weights)
+        weights = array_module(weights).broadcast_to(weights, pre.shape)
         delays = np.flatnonzero(np.bincount(delay.ravel())) if delay.size else np.ones(1, int)
         lag = np.searchsorted(delays, delay).astype(np.int32) if len(delays) > 1 else None
-        vars(self).update(pre=pre, post=post, weights=weights, lag=lag, delays=tuple(delays.tolist()))
-        vars(self).update(order=_sorting_order(pre, lag), fan_in=_fan_in_bound(post))
+        edges = {"pre": pre, "post": post, "lag": lag, "order": _sorting_order(pre, lag), "fan_in": _fan_in_bound(post)}
+        super().__init__(source, target, weights, port=port, scale=scale, route=route, **edges)
+        vars(self).update(delays=tuple(delays.tolist()))
 
     @property
     def delay(self) -> Any:
-        """One number, or one per edge."""
         return self.delays[0] if self.lag is None else np.asarray(self.delays)[self.lag]
+
+    def least_sources(self) -> tuple[int, bool] | None:
+        return None if is_traced(self.pre) else (1 + int(self.pre.max(initial=0)), True)
 
     def check_sizes(self, name: str, sources: int, targets: int) -> None:
         for end, indices, owner, size in (
@@ -148,15 +139,20 @@ class Sparse(Projection):
             raise ValueError(f"projection {name!r} has too many distinct delays for {sources:,} sources")
 
     def wire(self, sources: int, targets: int, weights: Any) -> tuple[Edges, Any]:
-        # Each distinct delay has its own copy of the sources, so a row is a source at a delay.
-        rows, post = self.pre if self.lag is None else self.lag * sources + self.pre, self.post
+        pre, post = self.pre, self.post
+        if self.lag is not None:
+            if is_traced(pre):  # it was never checked, and must not pass for a source at another delay
+                pre, post = pre.clip(0, sources - 1), jax.numpy.where((pre >= 0) & (pre < sources), post, -1)
+            pre = self.lag * sources + pre
         if self.order is not None:
-            xp = array_module(rows, post, weights, self.order)
-            rows, post, weights = jax.tree.map(
-                lambda x: xp.take(x, self.order, -1) if x.shape[-1:] == self.order.shape else x, (rows, post, weights)
+            xp = array_module(pre, post, weights, self.order)
+            pre, post, weights = jax.tree.map(
+                lambda x: xp.take(x, self.order, -1) if x.shape[-1:] == self.order.shape else x, (pre, post, weights)
             )
-        events = self.route != "segment_sum"
-        return Edges.of(rows, post, sources * len(self.delays), targets, self.fan_in, events), weights
+        return Edges.of(pre, post, sources * len(self.delays), targets, self.fan_in, self.route), weights
+
+    def synapses(self) -> Synapses:
+        return Synapses(self.pre, self.post, self.weights, np.broadcast_to(self.delay, self.pre.shape).astype(np.int32))
 
 
 def _sorting_order(pre: Any, lag: np.ndarray | None) -> Any:

@@ -1,140 +1,145 @@
-"""Wirings: the linear maps behind projections, and the choice of route for each platform."""
+"""Wirings: which source reaches which target, as a linear map of plain arrays.
 
-from functools import partial
-from typing import Any
+A wiring holds no weights. An arithmetic passes it weights and signals in whatever dtype it needs, perhaps several
+times for one sum. The products here are the reference; a back end may compute the same values in its own way.
+"""
+
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsnn._util.pytree import Node, array_module, static
-from jaxsnn.network import event_loops
+from jaxsnn._util.pytree import Node, array_module, evolve, static
 
-_MAX_EDGE_VALUES = 2**24  # how many products `segment_sum` forms at once
+_MOST_PRODUCTS = 2**24  # of an edge and a signal, that are held in memory at once
 
 
-class Matrix(Node):
-    fan_in: int = static()
-    events: bool = static()
+class Wiring(Node):
+    """What `Projection.wire` returns."""
 
+    fan_in: int = static()  # a bound on the number of terms in one target's sum
+    route: str = static()  # "events" asks to deliver only from the sources that fire
+
+    kind: ClassVar[str | None] = None
+    """Names the layout of the weights for back ends that have their own code for it: "matrix" or "edges"."""
+
+    @property
+    def weight_rank(self) -> int:
+        """The axes of one set of weights. In a sweep there may be one more in front."""
+        raise NotImplementedError
+
+    @property
+    def prefers_float(self) -> bool:
+        """Whether whole numbers are multiplied faster as float32 than as int32."""
+        return True
+
+    def product(self, signal: Array, weights: Array) -> Array:
+        """[steps, *batch, sources] to [steps, *batch, targets], in the dtype of the weights."""
+        raise NotImplementedError
+
+    def largest_load(self, weights: np.ndarray) -> float:
+        """The largest sum of |weight| that one target has. The weights are concrete."""
+        raise NotImplementedError
+
+    def largest_heard(self, values: Array) -> Array:
+        """Of `values` that are shaped like a signal, the largest that each step's product reads: [steps, *batch, 1]."""
+        return values.max(-1, keepdims=True)
+
+    def with_taps(self, taps: Any) -> "Wiring":
+        """For several delays: the wiring whose step t reads row `taps[t, k]` of the signal for its k-th delay."""
+        raise NotImplementedError
+
+
+class Matrix(Wiring):
+    """Every source reaches every target. The weights are [source, target]."""
+
+    kind = "matrix"
     weight_rank = 2
 
     @property
     def prefers_float(self) -> bool:
-        return not self.events
+        return self.route != "events"
 
     def product(self, signal: Array, weights: Array) -> Array:
-        rows = signal.reshape(-1, signal.shape[-1])
-        return (_matmul_by_events if self.events else _matmul)(rows, weights).reshape(*signal.shape[:-1], -1)
+        rows = signal.reshape(-1, signal.shape[-1]).astype(weights.dtype)
+        # The highest precision keeps a GPU from dropping to TF32.
+        return jnp.matmul(rows, weights, precision=lax.Precision.HIGHEST).reshape(*signal.shape[:-1], -1)
 
-    def load(self, weights: np.ndarray) -> float:
+    def largest_load(self, weights: np.ndarray) -> float:
         return float(np.abs(weights, dtype=np.float64).sum(-2).max())
 
 
-class Edges(Node):
-    """Edges sorted by source. Those of source s are `offsets[s]` up to `offsets[s + 1]`."""
+class Edges(Wiring):
+    """A list of edges, with a weight each. An edge whose source or target does not exist is left out.
 
-    pre: Any
+    The edges are sorted by sender. A sender is a source at one of the projection's delays: at the k-th delay, source
+    s is sender k × sources + s. The edges of sender i are those from `offsets[i]` up to `offsets[i + 1]`.
+    """
+
+    pre: Any  # each edge's sender
     post: Any
     offsets: Any
     targets: int = static()
-    fan_in: int = static()
-    events: bool = static()
+    taps: Any = None
 
+    kind = "edges"
     weight_rank = 1
     prefers_float = False
 
     @staticmethod
-    def of(pre: Any, post: Any, sources: int, targets: int, fan_in: int, events: bool) -> "Edges":
+    def of(pre: Any, post: Any, senders: int, targets: int, fan_in: int, route: str) -> "Edges":
         xp = array_module(pre)
-        offsets = xp.searchsorted(pre, xp.arange(sources + 1, dtype=np.int32)).astype(np.int32)
-        return Edges(pre, post, offsets, targets, fan_in, events)
+        offsets = xp.searchsorted(pre, xp.arange(senders + 1, dtype=np.int32)).astype(np.int32)
+        return Edges(fan_in, route, pre, post, offsets, targets)
 
     @staticmethod
-    def with_room(pre: np.ndarray, post: np.ndarray, sources: int, targets: int, fan_in: int) -> "Edges":
-        """Edges for the event route, in arrays of one of few lengths, since each length compiles anew.
+    def padded(pre: np.ndarray, post: np.ndarray, senders: int, targets: int, fan_in: int) -> "Edges":
+        """The same in arrays of one of few lengths, since each length compiles anew. The spare edges have no sender."""
+        spare = (0, power_of_two(len(pre), 4 * senders) - len(pre))
+        pre, post = np.pad(pre, spare, constant_values=senders), np.pad(post, spare)
+        return Edges.of(pre.astype(np.int32), post.astype(np.int32), senders, targets, fan_in, "events")
 
-        The spare edges come after the last source's, where no spike reaches them.
-        """
-        spare = (0, power_of_two(len(pre), 4 * sources) - len(pre))
-        pre, post = np.pad(pre, spare, constant_values=sources), np.pad(post, spare)
-        return Edges.of(pre.astype(np.int32), post.astype(np.int32), sources, targets, fan_in, events=True)
+    def with_taps(self, taps: Any) -> "Edges":
+        return evolve(self, taps=taps)
+
+    def result_shape(self, signal: Array) -> tuple[int, ...]:
+        return (len(signal if self.taps is None else self.taps), *signal.shape[1:-1], self.targets)
+
+    def tapped_rows(self, signal: Array) -> Array:
+        """For each step and sample, the row that each delay reads of the signal as [rows, sources]."""
+        samples = signal[0, ..., 0].size
+        rows = jnp.asarray(self.taps)[:, None] * samples + jnp.arange(samples, dtype=jnp.int32)[None, :, None]
+        return rows.reshape(-1, rows.shape[-1])
 
     def product(self, signal: Array, weights: Array) -> Array:
         if weights.size == 0:
-            return jnp.zeros((*signal.shape[:-1], self.targets), weights.dtype)
-        rows = signal.reshape(-1, signal.shape[-1])
-        return (_edges_by_events if self.events else _segment_sum)(self, rows, weights).reshape(*signal.shape[:-1], -1)
+            return jnp.zeros(self.result_shape(signal), weights.dtype)
+        flat = signal.reshape(-1, sources := signal.shape[-1])
+        rows = flat if self.taps is None else self.tapped_rows(signal)
+        pre = jnp.asarray(self.pre)
+        post = jnp.where((pre >= 0) & (pre < len(self.offsets) - 1), self.post, -1)
 
-    def load(self, weights: np.ndarray) -> float:
+        def sum_all_edges(rows: Array) -> Array:
+            # With the rows on the last axis, an edge moves one run of memory.
+            heard = rows.T[pre] if self.taps is None else flat[rows.T[pre // sources], (pre % sources)[:, None]]
+            return jax.ops.segment_sum(heard.astype(weights.dtype) * weights[:, None], post, self.targets).T
+
+        turns = min(len(rows), -(-len(rows) * len(weights) // _MOST_PRODUCTS))
+        padded = jnp.pad(rows, ((0, -len(rows) % turns), (0, 0))).reshape(turns, -1, rows.shape[1])
+        totals = lax.map(jax.checkpoint(sum_all_edges), padded).reshape(-1, self.targets)
+        return totals[: len(rows)].reshape(self.result_shape(signal))
+
+    def largest_load(self, weights: np.ndarray) -> float:
         sets = np.abs(np.atleast_2d(weights), dtype=np.float64)
         return float(max(np.bincount(self.post, magnitudes, 1).max() for magnitudes in sets))
 
+    def largest_heard(self, values: Array) -> Array:
+        largest = super().largest_heard(values)
+        return largest if self.taps is None else largest[self.taps].max(1)
+
 
 def power_of_two(count: int, least: int) -> int:
-    """The smallest that is at least both."""
+    """The smallest power of two that is at least both."""
     return 1 << (max(count, least) - 1).bit_length()
-
-
-def _matmul(signal: Array, weights: Array) -> Array:
-    # The highest precision keeps a GPU from dropping to TF32.
-    return jnp.matmul(signal.astype(weights.dtype), weights, precision=lax.Precision.HIGHEST)
-
-
-@jax.custom_vjp
-def _matmul_by_events(signal: Array, weights: Array) -> Array:
-    by_events = event_loops.one_by_one(event_loops.add_rows, rows_stack=True)
-    return lax.platform_dependent(signal, weights, cpu=by_events, default=_matmul)
-
-
-def _matmul_forward(signal: Any, weights: Any) -> tuple[Array, tuple[Array | None, Array | None]]:
-    kept = (signal.value if weights.perturbed else None, weights.value if signal.perturbed else None)
-    return _matmul_by_events(signal.value, weights.value), kept
-
-
-def _matmul_backward(kept: tuple[Array | None, Array | None], cotangent: Any) -> tuple[Array | None, Array | None]:
-    if isinstance(cotangent, jax.custom_derivatives.SymbolicZero):
-        return None, None
-    signal, weights = kept
-    by_events = event_loops.one_by_one(partial(event_loops.add_rows, transpose=True), rows_stack=False)
-    return (
-        None if weights is None else _times_transposed(cotangent, weights),
-        None
-        if signal is None
-        else lax.platform_dependent(signal, cotangent, cpu=by_events, default=lambda s, c: _matmul(s.T, c)),
-    )
-
-
-def _times_transposed(rows: Array, weights: Array) -> Array:
-    """rows @ weights.T. A CPU repacks the right factor at every call, so the smaller one goes there."""
-    if len(rows) >= min(weights.shape):
-        return _matmul(rows, weights.T)
-    return lax.optimization_barrier(_matmul(weights, lax.optimization_barrier(rows.T))).T
-
-
-_matmul_by_events.defvjp(_matmul_forward, _matmul_backward, symbolic_zeros=True)
-
-
-def _segment_sum(edges: Edges, signal: Array, weights: Array) -> Array:
-    def some_rows(rows: Array) -> Array:
-        # With the rows on the last axis, an edge moves one run of memory.
-        products = rows.T[edges.pre].astype(weights.dtype) * weights[:, None]
-        return jax.ops.segment_sum(products, edges.post, edges.targets).T
-
-    parts = min(len(signal), -(-len(signal) * len(weights) // _MAX_EDGE_VALUES))
-    padded = jnp.pad(signal, ((0, -len(signal) % parts), (0, 0))).reshape(parts, -1, signal.shape[1])
-    return lax.map(jax.checkpoint(some_rows), padded).reshape(-1, edges.targets)[: len(signal)]
-
-
-@jax.custom_jvp
-def _edges_by_events(edges: Edges, signal: Array, weights: Array) -> Array:
-    by_events = event_loops.one_by_one(partial(event_loops.scatter_edges, targets=edges.targets), rows_stack=True)
-    return lax.platform_dependent(
-        edges, signal, weights, cpu=lambda e, s, w: by_events(s, w, e.post, e.offsets), default=_segment_sum
-    )
-
-
-@_edges_by_events.defjvp
-def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-    return _edges_by_events(*primals), jax.jvp(_segment_sum, primals, tangents)[1]

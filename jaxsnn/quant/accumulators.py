@@ -25,7 +25,7 @@ def accumulator_bits(net: Network, inputs: Inputs, fmt: Fixed) -> int:
     sums, products = dict.fromkeys(net.populations, 2 * word), [0]
     for p in encode(net, fmt).projections.values():
         wiring, weights = p.wire(sizes[p.source], sizes[p.target], p.weights)
-        load, peak = int(wiring.load(weights)), peaks[p.source]
+        load, peak = int(wiring.largest_load(weights)), peaks[p.source]
         if peak is None:
             products.append(load * word)
         sums[p.target] += math.ceil(load * word * fmt.state.resolution) if peak is None else load * peak

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsnn._util import checks
 from jaxsnn.drivers.simulation import overflows_of
-from jaxsnn.engine.lanes import Lane, Progress
+from jaxsnn.engine.lanes import Carry, Lane
 from jaxsnn.quant.divergence import Divergence
 from jaxsnn.quant.wording import listing, plain, spread, verdict
 
@@ -88,7 +88,7 @@ class Report:
         return listing(f"{self.arithmetic} against float64", lines)
 
 
-def measure(end: Progress, decision: str | None, steps: Any) -> Columns:
+def measure(end: Carry, decision: str | None, steps: Any) -> Columns:
     """The measures of a finished run whose first lane is the reference, and whose last is compared with it."""
     reference, lane = end.lanes[0], end.lanes[-1]
     none = {"": np.zeros((*end.divergence.shape, 0), np.int32)}

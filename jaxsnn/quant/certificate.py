@@ -8,8 +8,9 @@ import numpy as np
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.intervals import FLOAT_BITS, REASONS, Interval
 from jaxsnn.arithmetic.names import resolve_fixed
+from jaxsnn.backends.job import check_request
 from jaxsnn.engine.feeds import check_inputs
-from jaxsnn.engine.lanes import Progress, Setup
+from jaxsnn.engine.lanes import Carry, Setup
 from jaxsnn.network.network import Network, require_host
 from jaxsnn.network.variables import decision_path
 from jaxsnn.quant.agreement import Columns, all_neurons
@@ -86,6 +87,7 @@ def certify(
     decision: str | None = None,
     steps: int | None = None,
     lengths: Any = None,
+    backend: str | None = None,
     chunk: int | None = None,
     progress: bool = False,
 ) -> Certificate:
@@ -97,10 +99,9 @@ def certify(
     interval = Interval(resolve_fixed(arithmetic))
     path = decision_path(net, decision)
     inputs = check_inputs(net, inputs, steps)
+    request = check_request(backend, chunk)
     label = "Certifying" if progress else None
-    found = run_batch(
-        net, inputs, [interval], measure_certificate, mean=path, lengths=lengths, chunk=chunk, label=label
-    )
+    found = run_batch(net, inputs, [interval], measure_certificate, request, mean=path, lengths=lengths, label=label)
     found = {name: np.atleast_1d(column) for name, column in found.items()}
     step, population, neuron, reason = (found[f"failure_{key}"] for key in ("step", "population", "neuron", "reason"))
     failure, first = None, int(np.where(step < 0, np.inf, step).argmin())
@@ -124,7 +125,7 @@ def certify(
     )
 
 
-def measure_certificate(setup: Setup, end: Progress, steps: Any) -> Columns:
+def measure_certificate(setup: Setup, end: Carry, steps: Any) -> Columns:
     """The verdicts of a finished run in `Interval`."""
     (lane,), names = end.lanes, [name for group in setup.programs[0].groups for name in group.populations]
     tallies = [lane.state.tallies[name] for name in names]

@@ -6,9 +6,10 @@ from typing import Any
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.names import resolve
 from jaxsnn.arithmetic.watchers import REFERENCE, Margins
+from jaxsnn.backends.job import check_request
 from jaxsnn.drivers.simulation import overflows_of
 from jaxsnn.engine.feeds import check_inputs
-from jaxsnn.engine.lanes import Progress, Setup
+from jaxsnn.engine.lanes import Carry, Setup
 from jaxsnn.network.network import Network, require_host
 from jaxsnn.network.variables import decision_path
 from jaxsnn.quant.agreement import Report, measure
@@ -26,6 +27,7 @@ def compare(
     margins: bool = False,
     steps: int | None = None,
     lengths: Any = None,
+    backend: str | None = None,
     chunk: int | None = None,
     progress: bool = False,
 ) -> Report:
@@ -40,7 +42,7 @@ def compare(
     path = decision_path(net, decision)
     inputs = check_inputs(net, inputs, steps)
 
-    def measures(setup: Setup, end: Progress, steps: Any) -> dict[str, Any]:
+    def measures(setup: Setup, end: Carry, steps: Any) -> dict[str, Any]:
         reference, lane = end.lanes[0], end.lanes[-1]
         return {
             **measure(end, path, steps),
@@ -50,9 +52,10 @@ def compare(
             "reference_counts": reference.counts,
         }
 
+    request = check_request(backend, chunk)
     label = "Comparing" if progress else None
-    found = run_batch(net, inputs, arithmetics, measures, mean=path, lengths=lengths, chunk=chunk, label=label)
-    found |= {"arithmetic": str(arithmetics[-1]), "_replay": Replay(net, inputs, arithmetics[-1])}
+    found = run_batch(net, inputs, arithmetics, measures, request, mean=path, lengths=lengths, label=label)
+    found |= {"arithmetic": str(arithmetics[-1]), "_replay": Replay(net, inputs, arithmetics[-1], request)}
     return Report(**{field.name: found.get(field.name) for field in dataclasses.fields(Report)})  # type: ignore[arg-type]
 
 

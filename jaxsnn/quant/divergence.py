@@ -11,6 +11,7 @@ from jaxsnn._util import checks
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.watchers import REFERENCE, LastComparison
+from jaxsnn.backends.job import Request
 from jaxsnn.drivers import host
 from jaxsnn.drivers.segments import Segment
 from jaxsnn.engine import lanes
@@ -81,8 +82,8 @@ def place_of(sample: int | None, step: int, population: str, neuron: int) -> str
 class Replay:
     """A comparison's arguments, and the divergences that were found from them so far."""
 
-    def __init__(self, net: Network, inputs: Inputs, arithmetic: Arithmetic) -> None:
-        self.net, self.inputs, self.arithmetic = net, inputs, arithmetic
+    def __init__(self, net: Network, inputs: Inputs, arithmetic: Arithmetic, request: Request) -> None:
+        self.net, self.inputs, self.arithmetic, self.request = net, inputs, arithmetic, request
         self.found: dict[int | None, Divergence] = {}
 
     def __call__(self, sample: int | None, step: int) -> Divergence:
@@ -105,7 +106,7 @@ class Replay:
         with REFERENCE.precision():
             voltage, spikes = f"{at.population}.{variable}", f"{at.population}.spikes"
             traces = {voltage: np.array([at.neuron]), spikes: neurons}
-            host.drive(*self._prepare([REFERENCE, self.arithmetic], at.sample, traces), stop, on_segment=keep)
+            host.drive(*self._prepare([REFERENCE, self.arithmetic], at.sample, traces), stop, self.request, keep)
         runs = jax.tree.map(lambda *parts: np.concatenate(parts).reshape(stop - first, -1), *pieces)
         unit = self.arithmetic.state.resolution if isinstance(self.arithmetic, Fixed) else 1.0
         voltages = runs[0][voltage][:, 0], runs[1][voltage][:, 0] * unit
@@ -114,7 +115,7 @@ class Replay:
     def _locate(self, sample: int | None, step: int) -> Divergence:
         with REFERENCE.precision():
             setup, start = self._prepare([LastComparison(), self.arithmetic], sample, {})
-            reference, other = host.drive(setup, start, step + 1).lanes
+            reference, other = host.drive(setup, start, step + 1, self.request).lanes
         # The counts were equal a step ago. Upstream goes first: it may have moved the rest within the step.
         program = setup.programs[0]
         names = [name for group in program.groups for name in group.populations if name in reference.counts]
@@ -130,6 +131,6 @@ class Replay:
 
     def _prepare(
         self, arithmetics: Sequence[Arithmetic], sample: int | None, traces: dict[str, Any]
-    ) -> tuple[lanes.Setup, lanes.Progress]:
+    ) -> tuple[lanes.Setup, lanes.Carry]:
         inputs = self.inputs if sample is None else self.inputs[sample : sample + 1]
         return lanes.prepare([encode(self.net, each) for each in arithmetics], inputs, lanes.Watch(traces, ()))

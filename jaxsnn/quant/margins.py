@@ -7,7 +7,7 @@ import numpy as np
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.engine.encoding import Encoded
-from jaxsnn.engine.lanes import Progress, Setup
+from jaxsnn.engine.lanes import Carry, Setup
 from jaxsnn.network.network import Network
 from jaxsnn.quant.agreement import all_neurons
 
@@ -17,7 +17,7 @@ def require_spikes(net: Network, purpose: str) -> None:
         raise ValueError(f"{purpose} needs a population that spikes; this network has none")
 
 
-def measure_margins(setup: Setup, end: Progress) -> dict[str, Any]:
+def measure_margins(setup: Setup, end: Carry) -> dict[str, Any]:
     """The predictors of a finished comparison whose reference ran in `Margins`. docs/certificate.md defines them."""
     reference, lane = end.lanes[0], end.lanes[-1]
     margins = {name: reference.state.tallies[name]["margin"] for name in reference.counts}

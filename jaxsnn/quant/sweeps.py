@@ -18,9 +18,10 @@ from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.intervals import Interval
 from jaxsnn.arithmetic.names import resolve_fixed
 from jaxsnn.arithmetic.watchers import REFERENCE
+from jaxsnn.backends.job import check_request
+from jaxsnn.backends.selection import tile_limit
 from jaxsnn.drivers import host
 from jaxsnn.engine import lanes
-from jaxsnn.engine.chunks import tile_limit
 from jaxsnn.engine.encoding import encode
 from jaxsnn.engine.feeds import check_inputs
 from jaxsnn.io import version_1
@@ -49,6 +50,7 @@ def sweep(
     steps: int | None = None,
     folder: PathLike | None = None,
     tile: int | None = None,
+    backend: str | None = None,
     chunk: int | None = None,
     progress: bool | str = True,
 ) -> pd.DataFrame:
@@ -68,6 +70,7 @@ def sweep(
         folder: Keeps each finished tile, so that the same call resumes an interrupted sweep. A folder that another
             sweep is using, or has filled, is refused.
         tile: How many configurations run at once, as one vectorised batch, on each core or device.
+        backend: As in `simulate`.
         chunk: As in `simulate`.
         progress: Whether to show a progress bar, or its label.
 
@@ -79,6 +82,7 @@ def sweep(
     arithmetics = lanes_for(net, arithmetic, margins)
     interval = Interval(resolve_fixed(arithmetic)) if certify else None
     path = decision_path(net, decision)
+    request = check_request(backend, chunk)
     points = Grid(net, grid)
     for each in arithmetics:
         points.check_fits(each)
@@ -115,10 +119,10 @@ def sweep(
                 watch = lanes.Watch({}, () if path is None else (path,))
                 share = jax.process_count() * count / inputs.steps / (2 if certify else 1)
 
-                def run(*arithmetics: Arithmetic) -> tuple[lanes.Setup, lanes.Progress]:
+                def run(*arithmetics: Arithmetic) -> tuple[lanes.Setup, lanes.Carry]:
                     nets = [encode(stacked, each) for each in arithmetics]
                     setup, start = lanes.prepare(nets, inputs, watch, stack=tile)
-                    return setup, host.drive(setup, start, inputs.steps, chunk, lambda s: tick(share * s.steps))
+                    return setup, host.drive(setup, start, inputs.steps, request, lambda s: tick(share * s.steps))
 
                 # The certificate goes first, since it may refuse the network.
                 proof = measure_certificate(*run(interval), inputs.steps) if interval else {}

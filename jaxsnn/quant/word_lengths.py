@@ -13,8 +13,9 @@ from jaxsnn._util import checks
 from jaxsnn._util.console import progress_bar
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.watchers import Ranges
+from jaxsnn.backends.job import check_request
 from jaxsnn.engine.feeds import check_inputs
-from jaxsnn.engine.lanes import Progress, Setup
+from jaxsnn.engine.lanes import Carry, Setup
 from jaxsnn.network.network import Network, require_host
 from jaxsnn.network.variables import decision_path
 from jaxsnn.quant.accumulators import accumulator_bits
@@ -95,6 +96,7 @@ def find_bits(
     fraction_bits: Iterable[int] | None = None,
     steps: int | None = None,
     lengths: Any = None,
+    backend: str | None = None,
     progress: bool = False,
 ) -> WordLengths:
     """Find the narrowest Qm.n that keeps the "spikes", "rates" or "decisions" of float64 on these inputs.
@@ -124,7 +126,7 @@ def find_bits(
         raise ValueError("keep='decisions' needs decision=, since the network has no single output population")
     required = {"spikes": 1.0, "rates": share} | ({} if path is None else {"decisions": share})
     inputs = check_inputs(net, inputs, steps)
-    seen = run_batch(net, inputs, [Ranges()], _measure_ranges, mean=path, lengths=lengths)
+    seen = run_batch(net, inputs, [Ranges()], _measure_ranges, check_request(backend), mean=path, lengths=lengths)
     low, high = float(np.min(seen["lowest"])), float(np.max(seen["highest"]))
     if not -(2**31) <= low <= high < 2**31:
         raise ValueError(f"the float64 run's states go from {low:.4g} to {high:.4g}, which no 32-bit format holds")
@@ -134,7 +136,9 @@ def find_bits(
     unknown = [level for level in required if np.all(trivial[level]) or (active and not any(active.values()))]
 
     def run(m: int, n: int) -> dict[str, Any]:
-        report = compare(net, inputs, Fixed(f"Q{m}.{n}", rounding, overflow), decision=path, lengths=lengths)
+        report = compare(
+            net, inputs, Fixed(f"Q{m}.{n}", rounding, overflow), decision=path, lengths=lengths, backend=backend
+        )
         kept = {"spikes": report.spikes_identical, "rates": np.greater(report.rate_correlation, correlation)}
         if path is not None:
             # A readout that rounding has silenced picks neuron 0, which may be right only by luck.
@@ -194,7 +198,7 @@ def _check_widths(fraction_bits: Any) -> list[int]:
     return sorted({checks.whole_number("each of fraction_bits", n, high=_WORD - 1) for n in listed})
 
 
-def _measure_ranges(setup: Setup, end: Progress, steps: Any) -> dict[str, Any]:
+def _measure_ranges(setup: Setup, end: Carry, steps: Any) -> dict[str, Any]:
     (lane,), path = end.lanes, next(iter(setup.watch.means), None)
     found: dict[str, Any] = {"fired": {name: np.asarray(counts.any(-1)) for name, counts in lane.counts.items()}}
     for name, pick in ("lowest", np.min), ("highest", np.max):

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jaxsnn.train.audit import Audit
-from jaxsnn.train.history_table import WEIGHT_NORM
+from jaxsnn.train.history_columns import WEIGHT_NORM
 
 _CURVES = {
     "Validation accuracy (%)": {"val_accuracy": ""},

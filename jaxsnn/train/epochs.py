@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsnn._util import checks, hosts
 from jaxsnn._util.pytree import evolve
-from jaxsnn.engine.chunks import tile_limit
+from jaxsnn.backends.selection import tile_limit
 from jaxsnn.engine.encoding import encode
 from jaxsnn.network.network import Network
 from jaxsnn.quant.identity import recompile_edited_neurons

@@ -13,7 +13,6 @@ from jaxsnn.data.delimited import parse_text
 from jaxsnn.data.table import Table, listed
 from jaxsnn.data.table_file import read_table
 from jaxsnn.train.history_columns import RUN, wanted_columns
-from jaxsnn.train.history_columns import WEIGHT_NORM as WEIGHT_NORM
 from jaxsnn.train.history_rows import epoch_rows, refuse_repeats
 
 Histories: TypeAlias = pd.DataFrame | PathLike | Sequence[pd.DataFrame | PathLike]

@@ -24,6 +24,7 @@ class SpikingLayer(nn.Module):
     arithmetic: str | Arithmetic = "float32"
     trainable: str | tuple[str, ...] = WEIGHTS
     mean: bool = False
+    backend: str | None = None
 
     @nn.compact
     def __call__(self, inputs: Any, lengths: Any = None) -> Array:
@@ -33,7 +34,9 @@ class SpikingLayer(nn.Module):
             for path in select(initial, self.trainable, "trainable")
         }
         wanted: dict[str, Any] = {"mean" if self.mean else "record": self.output}
-        run = simulate(self.net.with_params(params), inputs, self.arithmetic, lengths=lengths, **wanted)
+        run = simulate(
+            self.net.with_params(params), inputs, self.arithmetic, lengths=lengths, backend=self.backend, **wanted
+        )
         self.sow("intermediates", "counts", run.counts)
         values = jnp.asarray((run.means if self.mean else run.traces)[self.output]) * 1.0
         if self.mean or lengths is None:

@@ -23,7 +23,7 @@ from jaxsnn.network.network import Network
 from jaxsnn.train import checkpoints, identity
 from jaxsnn.train.dataset import Dataset
 from jaxsnn.train.epochs import Tick, measure_epoch, train_epoch
-from jaxsnn.train.history_table import WEIGHT_NORM
+from jaxsnn.train.history_columns import WEIGHT_NORM
 from jaxsnn.train.selection import select
 from jaxsnn.train.trainer import Params, Trainer, TrainState
 from jaxsnn.train.updates import ParallelUpdate

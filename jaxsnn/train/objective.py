@@ -66,6 +66,7 @@ class Objective(Node):
     penalty: Callable[[Mapping[str, Array]], Array] | None = static(default=None, kw_only=True)
     dt_ms: float | None = static(default=None, kw_only=True)
     steps: int | None = static(default=None, kw_only=True)
+    backend: str | None = static(default=None, kw_only=True)
     chunk: int | None = static(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -97,7 +98,16 @@ class Objective(Node):
         counted = self.readout == population and net.populations[population].output == "spikes"
         path = f"{population}.{net.populations[population].output}" if self.readout == population else self.readout
         mean = [] if counted else [path]
-        run = simulate(net, inputs, self.arithmetic, steps=self.steps, mean=mean, lengths=lengths, chunk=self.chunk)
+        run = simulate(
+            net,
+            inputs,
+            self.arithmetic,
+            steps=self.steps,
+            mean=mean,
+            lengths=lengths,
+            backend=self.backend,
+            chunk=self.chunk,
+        )
         return (run.counts[population] * 1.0 if counted else run.means[path]), run
 
     def check(self, net: Network, data: Dataset) -> None:

@@ -9,7 +9,6 @@ from jax import Array, lax
 from jaxsnn._util.pytree import static
 from jaxsnn.drivers.simulation import simulate
 from jaxsnn.network.network import Network
-from jaxsnn.network.projections import Dense
 from jaxsnn.train.dataset import Batch
 from jaxsnn.train.objective import Metrics, Objective
 
@@ -35,12 +34,14 @@ class STDP(Objective):
         if batch.lengths is not None or not all(hasattr(x, "astype") for x in inputs.values()):
             raise ValueError("STDP takes inputs as arrays of [samples, steps, channels], without lengths")
         record = [f"{name}.spikes" for name in spiking]
-        run = simulate(net, inputs, self.arithmetic.without_gradients(), record=record, chunk=self.chunk)
+        run = simulate(
+            net, inputs, self.arithmetic.without_gradients(), record=record, backend=self.backend, chunk=self.chunk
+        )
         spikes = inputs | {name: run.traces[f"{name}.spikes"] for name in spiking}
         shares = jnp.full(len(batch.labels), 1 / len(batch.labels)) if batch.shares is None else batch.shares
         loss = jnp.zeros(())
         for p in net.projections.values():
-            if isinstance(p, Dense) and p.source in spikes and p.target in spiking:
+            if p.dense and p.source in spikes and p.target in spiking:
                 lead = np.arange(run.steps) - np.arange(run.steps)[:, None] - p.delay  # [source step, target step]
                 window = np.where(lead >= 0, 1, -1) * np.exp(-np.abs(lead) / self.tau)
                 post = jnp.einsum("st,btj,b->bsj", window, spikes[p.target].astype(float), shares)

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsnn._util import checks
 from jaxsnn._util.pytree import evolve
-from jaxsnn.engine.chunks import tile_limit
+from jaxsnn.backends.selection import tile_limit
 from jaxsnn.train.dataset import Batch
 from jaxsnn.train.objective import Metrics
 from jaxsnn.train.tiles import TileSum

@@ -24,7 +24,6 @@ from jaxsnn.network.events import Events
 from jaxsnn.network.network import Network, require_host
 from jaxsnn.network.neuron import Countdown
 from jaxsnn.network.poisson import Poisson
-from jaxsnn.network.projections import Dense
 
 VERSION = 1
 _ROUNDING = {
@@ -43,6 +42,7 @@ def export(
     arithmetic: str | Arithmetic | None = None,
     *,
     steps: int | None = None,
+    backend: str | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
     """Write the words of a network, of its inputs and of every step's result, as test vectors for hardware.
@@ -57,6 +57,7 @@ def export(
         folder: Where the files go. It is made if need be.
         arithmetic: A fixed-point format such as "Q8.8", or an `snn.Fixed`. Default: that of a quantized network.
         steps: How many steps to run, where no input tells.
+        backend: As in `simulate`.
         progress: Show a progress bar on stderr.
 
     Returns:
@@ -93,7 +94,7 @@ def export(
     with files.claimed() if writes else nullcontext():
         if writes:
             files.check(layout["file"] for layout in words.layouts.values())
-        run = simulate(net, checked, record=list(words.awaited), progress=progress)
+        run = simulate(net, checked, record=list(words.awaited), backend=backend, progress=progress)
         manifest["overflows"] = int(np.sum(run.overflows))
         for path, key in words.awaited.items():
             words.put(key, run.traces[path], None if field_of(path) == "spikes" else "state")
@@ -195,13 +196,13 @@ def _population(name: str, net: Network, start: Mapping[str, Any], words: _Words
 def _projection(name: str, net: Network, words: _Words) -> dict[str, Any]:
     p = net.projections[name]
     described = {
-        "kind": type(p).__name__,
+        "kind": "Dense" if p.dense else "Sparse",
         "source": p.source,
         "target": p.target,
         "port": p.port or net.populations[p.target].model.ports[0],
-        "weights": words.add(name, "weights", p.weights, "weight"),
     }
-    if isinstance(p, Dense):
-        return described | {"delay": p.delay}
-    edges = {"pre": p.pre, "post": p.post, "delays": np.broadcast_to(p.delay, p.pre.shape).astype(np.int32)}
-    return described | {key: words.add(name, key, column) for key, column in edges.items()}
+    if p.dense:
+        return described | {"weights": words.add(name, "weights", p.weights, "weight"), "delay": p.delay}
+    pre, post, weights, delays = p.synapses()
+    described["weights"] = words.add(name, "weights", weights, "weight")
+    return described | {key: words.add(name, key, x) for key, x in {"pre": pre, "post": post, "delays": delays}.items()}

@@ -18,7 +18,8 @@ from jaxsnn.io.nir.several_spikes import refuse_if_possible
 from jaxsnn.models.lif import Leaky
 from jaxsnn.network.network import Network
 from jaxsnn.network.neuron import Neuron
-from jaxsnn.network.projections import Dense, Projection, Sparse
+from jaxsnn.network.projection import Projection
+from jaxsnn.network.projections import Dense, Sparse
 from jaxsnn.network.units import steps_in
 
 # A signal is a sum of matrix @ source(t − delay), by source and delay. The source None is the constant 1.

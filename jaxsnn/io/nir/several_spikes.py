@@ -11,7 +11,6 @@ from jaxsnn.drivers.simulation import simulate
 from jaxsnn.engine.feeds import check_inputs
 from jaxsnn.io.nir.settings import Reading
 from jaxsnn.network.network import Network
-from jaxsnn.network.projections import Dense
 
 _RECORDED_AT_ONCE = 2 * 10**7  # values of u
 
@@ -63,8 +62,8 @@ def _highest_input(net: Network, name: str) -> np.ndarray:
             continue
         if p.source in net.populations and net.populations[p.source].output != "spikes":
             return total + np.inf
-        exciting = np.maximum(p.weights, 0)
-        total += exciting.sum(0) if isinstance(p, Dense) else np.bincount(p.post, exciting, len(total))
+        _, post, weights, _ = p.synapses()
+        total += np.bincount(post, np.maximum(weights, 0), len(total))
     return total
 
 

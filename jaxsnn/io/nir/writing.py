@@ -1,6 +1,7 @@
 """Networks as NIR graphs, whose forward-Euler steps of dt are the network's own steps."""
 
 import dataclasses
+import io
 import itertools
 import warnings
 from collections.abc import Iterable, Iterator
@@ -18,7 +19,6 @@ from jaxsnn.io.nir.neurons import NEURONS
 from jaxsnn.io.nir.reading import unused_name
 from jaxsnn.io.nir.settings import check_dt
 from jaxsnn.network.network import Network
-from jaxsnn.network.projections import Dense
 from jaxsnn.network.variables import decision_path
 
 
@@ -89,8 +89,9 @@ def to_nir(
 
     graph = nir.NIRGraph(nodes, edges, {"dt": dt, "source": "jaxsnn"}, type_check=False)
     if path is not None:
+        nir.write(content := io.BytesIO(), graph)  # HDF5 crashes if the disk refuses a write
         with atomic_path(path) as scratch:
-            nir.write(scratch, graph)
+            scratch.write_bytes(content.getbuffer())
     return graph
 
 
@@ -140,13 +141,8 @@ def _neuron(model: Any, dt: float, ignore_reset: bool) -> tuple[Any, np.ndarray,
 def _matrices(projection: Any, sources: int, targets: int) -> Iterator[tuple[int, np.ndarray]]:
     """The weights at each delay, as [target, source]."""
     check_size("weights as dense matrices, which are all that NIR has", sources * targets * len(projection.delays))
-    weights = np.asarray(projection.weights, np.float64) * np.float64(
-        1 if projection.scale is None else projection.scale
-    )
-    if isinstance(projection, Dense):
-        yield projection.delay, np.ascontiguousarray(weights.T)
-        return
+    pre, post, weights, delays = projection.synapses()
+    weights = np.float64(1 if projection.scale is None else projection.scale) * weights
     for delay in projection.delays:
-        own = np.broadcast_to(projection.delay == delay, weights.shape)
-        edges = (weights[own], (projection.post[own], projection.pre[own]))
-        yield delay, sparse.coo_array(edges, (targets, sources)).toarray()
+        own = delays == delay
+        yield delay, sparse.coo_array((weights[own], (post[own], pre[own])), (targets, sources)).toarray()

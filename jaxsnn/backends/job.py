@@ -1,0 +1,142 @@
+"""A job: the facts about a run that its plan depends on, as plain data."""
+
+import math
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsnn._util import checks, parallel
+from jaxsnn._util.paths import field_of, owner_of
+from jaxsnn.engine.lanes import Carry, Setup
+from jaxsnn.engine.program import Link
+from jaxsnn.network.poisson import Poisson
+
+BACKENDS = ("auto", "xla", "kernel")
+MAX_CHUNK = 2**15 - 1  # fixed-point sums over a chunk stay exact
+_DRAW_BYTES = 16  # that XLA takes to draw one spike or none
+
+
+class Request(NamedTuple):
+    """What the caller asked for."""
+
+    backend: str
+    chunk: int | None
+
+
+def check_request(backend: str | None = None, chunk: int | None = None) -> Request:
+    """The caller's `backend=` and `chunk=`, checked. Without a back end, $JAXSNN_BACKEND names it."""
+    name = "backend"
+    if backend is None:
+        name, backend = "$JAXSNN_BACKEND", os.environ.get("JAXSNN_BACKEND", "").strip().lower() or "auto"
+    checks.one_of(name, backend, BACKENDS)
+    return Request(backend, None if chunk is None else checks.whole_number("chunk", chunk, 1, MAX_CHUNK))
+
+
+class PopulationFacts(NamedTuple):
+    size: int
+    period: int | None  # the shortest delay of the loops that it is in
+    shared: bool  # it does the same in every copy of a vmap
+    only_spikes: bool  # it spikes, and no other variable is wanted from all of its neurons
+
+
+class ProjectionFacts(NamedTuple):
+    source: str
+    target: str
+    kind: str | None  # of its wiring
+    route: str
+    delays: tuple[int, ...]
+    sources: int
+    weights: int  # of one configuration
+    nonzero: int  # at most so many of them are not zero
+    swept: bool
+    real: bool  # its source sends real values, not spikes
+    shared: bool  # its source is an input that every configuration or copy has in common
+
+
+@dataclass(frozen=True)
+class Job:
+    request: Request
+    platform: str
+    cores: int
+    steps: int
+    samples: int  # with a sweep's configurations
+    copies: int  # that the caller's vmaps make
+    lanes: int
+    channels: int
+    populations: Mapping[str, PopulationFacts]
+    projections: Mapping[str, ProjectionFacts]
+    state_bytes: int
+    host_bytes: int  # that pass between the host and the device for each step
+    buffer_bytes: int  # that one kernel for the whole network reads and writes for each step
+    uneven: bool  # the samples have their own lengths
+    traced: bool = False  # it is inside the caller's jit, vmap or grad
+    differentiated: bool = False
+    active_set: bool = False  # it is the active set of a longer run
+    obstacles: Mapping[str, str] = field(default_factory=dict)  # what kernels turned out unable to do, and why
+
+    @property
+    def width(self) -> int:
+        """The neurons and channels that one lane steps at a time."""
+        return (self.channels + sum(p.size for p in self.populations.values())) * self.samples * self.copies
+
+    @property
+    def synapses(self) -> int:
+        """The synapses that all lanes would visit in a step in which everything fires."""
+        return sum(p.weights for p in self.projections.values()) * self.samples * self.copies * self.lanes
+
+
+def describe(
+    setup: Setup, carry: Carry, steps: int, request: Request, copies: int = 1, shared: Collection[str] = ()
+) -> Job:
+    """The job of a prepared run. `shared` names the populations and inputs that all `copies` have in common."""
+    program, feeds, watch = setup.programs[0], setup.feeds[0], setup.watch
+    sizes = {name: p.size for name, p in program.populations.items()} | {n: f.channels for n, f in feeds.items()}
+    shared = {*shared, *(name for name, feed in feeds.items() if feed.batch != carry.divergence.shape)}
+    in_full = [*watch.means, *(path for path, neurons in watch.traces.items() if neurons is None)]
+    watched = {owner_of(path) for path in in_full if field_of(path) != "spikes"}
+    spiking, samples = set(program.spiking), carry.divergence.size
+
+    def projection(name: str, link: Link) -> ProjectionFacts:
+        arrays = jax.tree.leaves([each.links[name].weights for each in setup.programs])
+        weights = max(math.prod(np.shape(x)[-link.wiring.weight_rank :]) for x in arrays)
+        # The first lane's weights are the finest, and the others are zero wherever those are.
+        countable = link.wiring.kind == "matrix" and all(isinstance(x, np.ndarray | np.generic) for x in arrays)
+        own = jax.tree.leaves(link.weights)
+        nonzero = max(int(np.count_nonzero(x != 0)) for x in own) if countable else weights
+        real = feeds[link.source].kind is None if link.source in feeds else link.source not in spiking
+        layout = link.wiring.kind, link.wiring.route, link.delays, sizes[link.source], weights, nonzero
+        return ProjectionFacts(link.source, link.target, *layout, link.swept, real, link.source in shared)
+
+    host_bytes = sum(feed.bytes_per_step for lane in setup.feeds for feed in lane.values())
+    buffer_bytes = 0
+    for feed in feeds.values():
+        each = _DRAW_BYTES if isinstance(feed.source, Poisson) else 8 if feed.kind is None else feed.kind.itemsize
+        buffer_bytes += feed.channels * each * samples * copies
+    for path, neurons in watch.traces.items():
+        each = (program.arithmetic.spike_dtype.itemsize if field_of(path) == "spikes" else 8) * samples * copies
+        host_bytes += each * (sizes[owner_of(path)] if neurons is None else len(neurons))
+        buffer_bytes += each * sizes[owner_of(path)]  # such a kernel records whole populations
+    return Job(
+        request,
+        jax.default_backend(),
+        parallel.free_cores(),
+        steps,
+        samples,
+        copies,
+        lanes=len(setup.programs),
+        channels=sum(feed.channels for feed in feeds.values()),
+        populations={
+            name: PopulationFacts(sizes[name], group.period, name in shared, name in spiking and name not in watched)
+            for group in program.groups
+            for name in group.populations
+        },
+        projections={name: projection(name, link) for name, link in program.links.items()},
+        state_bytes=sum(math.prod(np.shape(x)) * x.dtype.itemsize for x in jax.tree.leaves(carry)),
+        host_bytes=max(1, host_bytes),
+        buffer_bytes=max(1, buffer_bytes),
+        uneven=watch.lengths is not None,
+    )

@@ -1,0 +1,150 @@
+"""The code of the products whose cost follows a signal's non-zero entries. `products` says what each computes."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from jaxsnn.backends.kernels.code import BIT, INDEX, Index, as_index, register_lanes, vector_type
+from jaxsnn.backends.kernels.layout import Memory
+from jaxsnn.backends.kernels.operations import convert
+from jaxsnn.backends.kernels.rows import Row
+
+_POSITION_BYTES = INDEX.width // 8
+_TOTALS = 14  # registers that one turn over the events can fill, of x86's sixteen
+_EVENTS_AHEAD = 8  # the edges of the event so far ahead are fetched from memory early
+
+Addresses = Mapping[Row, Any]
+
+
+class _Events:
+    """The non-zero entries of the `signal` at an address, listed in order, for a product in `dtype`."""
+
+    def __init__(self, memory: Memory, signal: Row, address: Any, dtype: np.dtype) -> None:
+        self.code = code = memory.code
+        self.signal, self.address, self.dtype = signal, address, dtype
+        self.positions = memory.take(self.signal.width * _POSITION_BYTES).pointer
+        count = code.variable(INDEX(0))
+
+        def any_left(bits: Any) -> Any:
+            return code.icmp_unsigned("!=", code.load(bits), INDEX(0))
+
+        def take_lowest(start: Any, bits: Any) -> None:
+            word, number = code.load(bits), code.load(count)
+            code.store(code.add(start, code.cttz(word, BIT(0))), code.at(self.positions, number, _POSITION_BYTES))
+            code.store(code.add(number, code.zext(any_left(bits), INDEX)), count)
+            code.store(code.and_(word, code.sub(word, INDEX(1))), bits)
+
+        for vectors in code.blocks(self.signal.width, INDEX.width):
+            first = vectors[0][0]
+            bits = code.variable(functools.reduce(code.or_, (self._bits(first, *vector) for vector in vectors)))
+            take_lowest(first, bits)  # most words have one event or none, and then no branch is mispredicted
+            with code.repeat(functools.partial(any_left, bits)):
+                take_lowest(first, bits)
+        self.count = code.load(count)
+
+    def source(self, number: Any) -> Any:
+        return self.code.load(self.code.at(self.positions, number, _POSITION_BYTES), typ=INDEX)
+
+    def add(self, total: Any, source: Any, weights: Any) -> Any:
+        """total + the source's value × weights"""
+        code, floating = self.code, self.dtype.kind == "f"
+        if self.signal.dtype == bool:
+            return (code.fadd if floating else code.add)(total, weights)
+        value = convert(code, code.read(self.address, source, self.signal.dtype, 1), self.signal.dtype, self.dtype)
+        value = code.splat(value, weights.type.count)
+        return (
+            code.intrinsic("fmuladd", value, weights, total) if floating else code.add(total, code.mul(value, weights))
+        )
+
+    def _bits(self, first: Any, start: Any, lanes: int) -> Any:
+        code, dtype = self.code, self.signal.dtype
+        active = convert(code, code.read(self.address, start, dtype, lanes), dtype, np.dtype(bool))
+        return code.shl(code.zext(code.bitcast(active, ir.IntType(lanes)), INDEX), code.sub(start, first))
+
+
+def emit_by_events(memory: Memory, row: Row, addresses: Addresses) -> None:
+    """Sum the rows of a matrix that the signal picks."""
+    code, events, dtype = memory.code, _Events(memory, row.args[0], addresses[row.args[0]], row.dtype), row.dtype
+    lanes = register_lanes(dtype)
+    for vectors in code.blocks(row.width, lanes, _TOTALS if row.width <= _TOTALS * lanes else 8):
+        totals = [code.variable(vector_type(dtype, lanes)(None)) for _, lanes in vectors]
+        with code.range(events.count) as number:
+            source = events.source(number)
+            weights = code.at(addresses[row.args[1]], source, row.width * dtype.itemsize)
+            for total, (start, length) in zip(totals, vectors, strict=True):
+                code.store(events.add(code.load(total), source, code.read(weights, start, dtype, length)), total)
+        for total, (start, _) in zip(totals, vectors, strict=True):
+            code.write(code.load(total), addresses[row], start, dtype)
+
+
+def emit_outer(memory: Memory, row: Row, addresses: Addresses) -> None:
+    """Add a cotangent to the rows of a matrix that the signal picks."""
+    code, events, dtype = memory.code, _Events(memory, row.args[0], addresses[row.args[0]], row.dtype), row.dtype
+    with code.range(events.count) as number:
+        source = events.source(number)
+        totals = code.at(addresses[row], source, row.width * dtype.itemsize)
+        for vectors in code.blocks(row.width, 4 * register_lanes(dtype)):
+            for start, lanes in vectors:
+                total, cotangent = (code.read(x, start, dtype, lanes) for x in (totals, addresses[row.args[1]]))
+                code.write(events.add(total, source, cotangent), totals, start, dtype)
+
+
+def emit_by_edges(memory: Memory, row: Row, addresses: Addresses) -> None:
+    """Add the edges of the senders that fire to their targets."""
+    memory.code.clear(addresses[row], row.width * row.dtype.itemsize)
+    for delay, signal in enumerate(row.args[3:]):
+        _add_to_targets(memory, row, addresses, _Events(memory, signal, addresses[signal], row.dtype), delay)
+
+
+def emit_by_taps(memory: Memory, row: Row, addresses: Addresses) -> None:
+    """The same as a loop over the delays, each of which finds its signal among the rows of a ring."""
+    code, (ring, taps) = memory.code, row.args[3:]
+    code.clear(addresses[row], row.width * row.dtype.itemsize)
+    with code.range(taps.width) as delay:
+        signal = code.at(addresses[ring], code.read_index(addresses[taps], delay), ring.width * ring.dtype.itemsize)
+        _add_to_targets(memory, row, addresses, _Events(memory, ring, signal, row.dtype), delay)
+
+
+def emit_edges_outer(memory: Memory, row: Row, addresses: Addresses) -> None:
+    """Add the cotangent of each edge's target to the gradient of its weight, for the senders that fire."""
+    code, dtype = memory.code, row.dtype
+    for delay, signal in enumerate(row.args[3:]):
+        events = _Events(memory, signal, addresses[signal], dtype)
+        with _each_edge(events, delay, row, addresses, addresses[row]) as (source, edge, target):
+            total, cotangent = (
+                code.read(addresses[row], edge, dtype, 1),
+                code.read(addresses[row.args[0]], target, dtype, 1),
+            )
+            code.write(events.add(total, source, cotangent), addresses[row], edge, dtype)
+
+
+def _add_to_targets(memory: Memory, row: Row, addresses: Addresses, events: _Events, delay: Index) -> None:
+    code, dtype, weights = memory.code, row.dtype, addresses[row.args[0]]
+    with _each_edge(events, delay, row, addresses, weights) as (source, edge, target):
+        total, weight = code.read(addresses[row], target, dtype, 1), code.read(weights, edge, dtype, 1)
+        code.write(events.add(total, source, weight), addresses[row], target, dtype)
+
+
+@contextmanager
+def _each_edge(events: _Events, delay: Index, row: Row, addresses: Addresses, weights: Any) -> Iterator[Any]:
+    """A loop over the edges that carry the events at one delay. It gives each one's source, position and target."""
+    code, post = events.code, addresses[row.args[1]]
+    offsets = code.at(addresses[row.args[2]], code.mul(as_index(delay), INDEX(events.signal.width)), 4)
+    targets = row.args[0].width if row.op == "edges_outer" else row.width
+
+    def ahead(number: Any, distance: int) -> Any:
+        return events.source(code.least(code.add(number, INDEX(distance)), code.sub(events.count, INDEX(1))))
+
+    with code.range(events.count) as number:
+        code.prefetch(code.at(offsets, ahead(number, 2 * _EVENTS_AHEAD), 4))
+        coming = code.read_index(offsets, ahead(number, _EVENTS_AHEAD))
+        for array, size in (weights, row.dtype.itemsize), (post, 4):
+            for line in 0, 64:
+                code.prefetch(code.at(code.at(array, coming, size), line))
+        source = events.source(number)
+        with code.edges_of(source, post, offsets, targets) as (edge, target):
+            yield source, edge, target

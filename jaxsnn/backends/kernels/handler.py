@@ -1,0 +1,155 @@
+"""The code between XLA and a kernel: it finds the kernel's arrays, and starts its threads.
+
+A call is made of jobs, each of which does a part of the work for one copy of a vmap. The threads are those of XLA's
+pool, and take equal numbers of jobs. None waits for another: the one that ends last tells XLA, through a future, that
+the results are there.
+
+Beside the kernel's own arrays, the last argument holds the numbers of `call_numbers`, and the last result is the
+threads' working memory.
+"""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+
+from jaxsnn.backends.kernels import ffi
+from jaxsnn.backends.kernels.code import BYTE, INDEX, POINTER, Code
+from jaxsnn.backends.kernels.layout import Memory, packed, spaced, unpacked
+
+# Byte offsets of what the threads share. It is at the start of the working memory, since XLA's call frame is gone
+# once the handler has returned.
+_API, _FUTURE, _STARTED, _ENDED, _THREAD_BYTES, _BUFFERS = range(0, 48, 8)
+_INT = ir.IntType(32)
+
+
+class Slot(ctypes.Structure):
+    """A loaded kernel's address, and how many calls in compiled programs have taken it up and have let it go."""
+
+    _fields_ = (("handler", ctypes.c_void_p), ("acquired", ctypes.c_int64), ("released", ctypes.c_int64))
+
+
+class Handler(NamedTuple):
+    source: str  # LLVM IR, with the function "handler"
+    shared_bytes: int
+    thread_bytes: int
+
+
+def call_numbers(threads: int, copies: int, jobs: int, strides: Sequence[int]) -> np.ndarray:
+    """`jobs` is for each copy. `strides` has the bytes from one copy to the next, in each argument and result."""
+    return packed(threads, copies, jobs, *strides)
+
+
+def write_handler(emit: Callable[[Memory, list[Any], list[Any]], None], arguments: int, results: int) -> Handler:
+    """`emit` writes the code of one job, given the addresses of that many arguments and results."""
+    code, shared = _function(ir.Module(), "task", ir.VoidType())
+    code.function.attributes.add("noinline")
+    count = arguments + results
+    *firsts, numbers = (_field(code, shared, _BUFFERS + 8 * number) for number in range(count + 1))
+    threads, copies, jobs, *strides = unpacked(code, numbers, 3 + count)
+    thread, thread_bytes = _count_one(code, shared, _STARTED), _field(code, shared, _THREAD_BYTES, INDEX)
+    own = code.at(code.at(shared, shared_bytes := spaced(_BUFFERS + 8 * (count + 1))), code.mul(thread, thread_bytes))
+    code.prefer_huge_pages(own, thread_bytes)
+    with code.split(code.mul(copies, jobs), thread, threads) as item:
+        copy, memory = code.sdiv(item, jobs), Memory(code, own, code.srem(item, jobs), jobs)
+        buffers = [code.at(first, code.mul(copy, stride)) for first, stride in zip(firsts, strides, strict=True)]
+        emit(memory, buffers[:arguments], buffers[arguments:])
+    ended = code.add(_count_one(code, shared, _ENDED), INDEX(1))
+    with code.if_then(code.and_(code.icmp_signed("==", ended, threads), code.icmp_signed(">", threads, INDEX(1)))):
+        _ask_xla(code, _field(code, shared, _API), "Future_SetAvailable", future=_field(code, shared, _FUTURE))
+    code.ret_void()
+    _write_start(code.function, arguments, results, memory.size)
+    return Handler(str(code.module), shared_bytes, memory.size)
+
+
+def write_dispatcher(slot_type: int) -> str:
+    """The one handler that XLA knows, "execute", and "release", which XLA calls as it drops a compiled call.
+
+    `slot_type` is the address of the number by which XLA knows a `Slot`.
+    """
+    code, slot = _function(ir.Module(), "release", ir.VoidType())
+    _count_one(code, slot, Slot.released.offset)
+    code.ret_void()
+    code, frame = _function(code.module, "execute", POINTER)
+    _answer_version_request(code, frame)
+    api, context = (_field(code, frame, field.offset) for field in (ffi.Frame.api, ffi.Frame.ctx))
+    type_id = code.inttoptr(INDEX(slot_type), POINTER)
+    error, answer = _ask_xla(code, api, "State_Get", ctx=context, stage=_INT(ffi.INSTANTIATE), type_id=type_id)
+    with code.if_then(_is_set(code, error)):
+        code.ret(error)
+    handler = _field(code, answer("state"), Slot.handler.offset, code.function.ftype.as_pointer())
+    code.ret(code.call(handler, [frame]))
+    return str(code.module)
+
+
+def _write_start(task: Any, arguments: int, results: int, thread_bytes: int) -> None:
+    code, frame = _function(task.module, "handler", POINTER)
+    *reads, numbers = _addresses(code, frame, ffi.Frame.args.offset + ffi.Arguments.args.offset, arguments + 1)
+    *writes, shared = _addresses(code, frame, ffi.Frame.rets.offset + ffi.Results.rets.offset, results + 1)
+    api, context = (_field(code, frame, field.offset) for field in (ffi.Frame.api, ffi.Frame.ctx))
+    fields = {_API: api, _STARTED: INDEX(0), _ENDED: INDEX(0), _THREAD_BYTES: INDEX(thread_bytes)}
+    fields |= {_BUFFERS + 8 * number: buffer for number, buffer in enumerate([*reads, *writes, numbers])}
+    for offset, value in fields.items():
+        code.store(value, code.at(shared, offset))
+    (threads,) = unpacked(code, numbers, 1)
+    with code.if_then(code.icmp_signed(">", threads, INDEX(1))):
+        future = _ask_xla(code, api, "Future_Create")[1]("future")
+        code.store(future, code.at(shared, _FUTURE))
+        code.store(future, code.at(frame, ffi.Frame.future.offset))
+    with code.range(threads, start=1):
+        error, _ = _ask_xla(code, api, "ThreadPool_Schedule", ctx=context, task=task, data=shared)
+        with code.if_then(_is_set(code, error)):  # there is no pool
+            _ask_xla(code, api, "Error_Destroy", error=error)
+            code.call(task, [shared])
+    code.call(task, [shared])
+    code.ret(POINTER(None))
+
+
+def _ask_xla(code: Code, api: Any, function: str, **fields: Any) -> tuple[Any, Callable[[str], Any]]:
+    """Call one of XLA's functions. Gives its error, and a way to read the pointers that it answered with."""
+    layout = ffi.REQUESTS[function]
+    request = code.variable(ir.ArrayType(INDEX, ctypes.sizeof(layout) // 8)(None))
+    request = code.gep(request, [INDEX(0)], source_etype=BYTE)
+    request.type = POINTER
+    for name, value in {"struct_size": INDEX(ctypes.sizeof(layout)), **fields}.items():
+        code.store(value, code.at(request, getattr(layout, name).offset))
+    callee = _field(code, api, getattr(ffi.Api, function).offset, ir.FunctionType(POINTER, [POINTER]).as_pointer())
+    return code.call(callee, [request]), lambda name: _field(code, request, getattr(layout, name).offset)
+
+
+def _answer_version_request(code: Code, frame: Any) -> None:
+    """XLA's first call only asks which version of the interface the handler speaks."""
+    extension = _field(code, frame, ffi.Frame.extension_start.offset)
+    with code.if_then(_is_set(code, extension)):
+        kind = _field(code, extension, ffi.Extension.type.offset, _INT)
+        with code.if_then(code.icmp_signed("==", kind, _INT(ffi.METADATA_REQUEST))):
+            metadata = _field(code, extension, ffi.MetadataRequest.metadata.offset)
+            version = code.at(metadata, ffi.Metadata.api_version.offset + ffi.Version.major_version.offset)
+            code.store(ir.ArrayType(_INT, 2)(ffi.VERSION), version)
+            code.ret(POINTER(None))
+
+
+def _function(module: Any, name: str, returns: Any) -> tuple[Code, Any]:
+    """The empty body of a function of one pointer, and that pointer."""
+    function = ir.Function(module, ir.FunctionType(returns, [POINTER]), name)
+    return Code(function.append_basic_block()), function.args[0]
+
+
+def _count_one(code: Code, structure: Any, offset: int) -> Any:
+    """Add one, and give the count before. Whoever counts later sees all that this thread wrote."""
+    return code.atomic_rmw("add", code.at(structure, offset), INDEX(1), "acq_rel")
+
+
+def _is_set(code: Code, pointer: Any) -> Any:
+    return code.icmp_unsigned("!=", code.ptrtoint(pointer, INDEX), INDEX(0))
+
+
+def _field(code: Code, structure: Any, offset: int, kind: Any = POINTER) -> Any:
+    return code.load(code.at(structure, offset), typ=kind)
+
+
+def _addresses(code: Code, frame: Any, offset: int, count: int) -> list[Any]:
+    buffers = _field(code, frame, offset)
+    return [_field(code, _field(code, buffers, 8 * number), ffi.Buffer.data.offset) for number in range(count)]

@@ -1,0 +1,75 @@
+"""JAX's elementwise operations on LLVM's vectors, with the results that XLA gives."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from jaxsnn.backends.kernels.code import BIT, Code, vector_type
+from jaxsnn.backends.kernels.rows import COMPARISONS
+
+
+def apply(code: Code, op: str, args: list[Any], dtype: np.dtype, result: np.dtype) -> Any:
+    """`dtype` is that of the last argument."""
+    first, last = args[0], args[-1]
+    if op in COMPARISONS:
+        return _compare(code, COMPARISONS[op], first, last, dtype)
+    match op:
+        case "copy":
+            return first
+        case "convert_element_type":
+            return convert(code, first, dtype, result)
+        case "bitcast_convert_type":
+            return code.bitcast(first, vector_type(result, first.type.count))
+        case "select_n":
+            return code.select(first, last, args[1])
+        case "max" | "min":
+            wins = _compare(code, ">" if op == "max" else "<", first, last, dtype)
+            return code.select(code.or_(wins, _compare(code, "!=", first, first, dtype)), *args)  # NaN spreads
+        case "fma" | "abs" | "round":
+            return code.intrinsic({"fma": "fmuladd", "abs": "fabs", "round": "roundeven"}[op], *args)
+        case "clz":
+            return code.intrinsic("ctlz", first, BIT(0))
+        case "mulhi":
+            wide = ir.VectorType(ir.IntType(16 * dtype.itemsize), first.type.count)
+            product = code.mul(*((code.sext if dtype.kind == "i" else code.zext)(arg, wide) for arg in args))
+            return code.trunc(code.lshr(product, wide(8 * dtype.itemsize)), first.type)
+        case "shift_left" | "shift_right_logical" | "shift_right_arithmetic":
+            return _shift(code, op, first, last)
+        case "and" | "or" | "not":
+            return getattr(code, f"{op}_")(*args)
+    return getattr(code, f"f{op}" if dtype.kind == "f" else op)(*args)
+
+
+def convert(code: Code, vector: Any, old: np.dtype, new: np.dtype) -> Any:
+    kind = vector_type(new, vector.type.count)
+    if new == bool and old != bool:
+        return _compare(code, "!=", vector, vector.type(None), old)
+    if kind == vector.type:
+        return vector
+    if old.kind == "f" and new.kind == "f":
+        return (code.fpext if new.itemsize > old.itemsize else code.fptrunc)(vector, kind)
+    if new.kind == "f":
+        return (code.sitofp if old.kind == "i" else code.uitofp)(vector, kind)
+    if old.kind == "f":  # LLVM leaves open what doesn't fit
+        ends = np.iinfo(new)
+        whole = (code.fptosi if new.kind == "i" else code.fptoui)(vector, kind)
+        whole = code.select(code.fcmp_ordered(">=", vector, vector.type(float(ends.max))), kind(int(ends.max)), whole)
+        whole = code.select(code.fcmp_ordered("<=", vector, vector.type(float(ends.min))), kind(int(ends.min)), whole)
+        return code.select(_compare(code, "!=", vector, vector, old), kind(None), whole)
+    return (code.trunc if new.itemsize < old.itemsize else code.sext if old.kind == "i" else code.zext)(vector, kind)
+
+
+def _compare(code: Code, relation: str, a: Any, b: Any, dtype: np.dtype) -> Any:
+    if dtype.kind == "f":
+        return (code.fcmp_unordered if relation == "!=" else code.fcmp_ordered)(relation, a, b)
+    return (code.icmp_signed if dtype.kind == "i" else code.icmp_unsigned)(relation, a, b)
+
+
+def _shift(code: Code, op: str, words: Any, distance: Any) -> Any:
+    """A shift by a word's width or more pushes every bit out. LLVM leaves it open."""
+    kind = words.type
+    within = code.icmp_unsigned("<", distance, kind(kind.element.width))
+    if op == "shift_right_arithmetic":
+        return code.ashr(words, code.select(within, distance, kind(kind.element.width - 1)))
+    return code.select(within, (code.shl if op == "shift_left" else code.lshr)(words, distance), kind(None))
