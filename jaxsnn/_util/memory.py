@@ -1,5 +1,6 @@
-"""Refusing work that the machine's memory can't hold, before any of it is done."""
+"""How much memory there is, and refusing work that it can't hold before any of it is done."""
 
+import jax
 import psutil
 
 
@@ -7,7 +8,26 @@ class TooLarge(MemoryError, ValueError):
     pass
 
 
-def check_memory(needed: int, what: str, advice: str) -> None:
-    """Raise if `what` needs more bytes than are free."""
-    if needed > (free := psutil.virtual_memory().available):
-        raise TooLarge(f"{what} needs {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free; {advice}")
+def device_bytes() -> int:
+    """What JAX may use of one device's memory, however much of it is in use. A CPU's is the host's."""
+    return _device_stats().get("bytes_limit") or psutil.virtual_memory().total
+
+
+def check_memory(needed: int, what: str, advice: str, *, on_device: bool = True) -> None:
+    """Raise if `what` needs more bytes than are free on the host or, with `on_device`, on the device."""
+    free = {"memory": psutil.virtual_memory().available}
+    if on_device and (stats := _device_stats()).get("bytes_limit"):
+        free["the device's memory"] = stats["bytes_limit"] - stats["bytes_in_use"]
+    for where, room in free.items():
+        if needed > room:
+            raise TooLarge(
+                f"{what} needs {needed / 1e9:,.1f} GB of {where}, and {room / 1e9:,.1f} GB is free; {advice}"
+            )
+
+
+def _device_stats() -> dict[str, int]:
+    """Those of the device that this thread computes on. A CPU has none."""
+    device = jax.default_device.value
+    if not isinstance(device, jax.Device):
+        device = jax.local_devices(backend=device)[0]
+    return device.memory_stats() or {}

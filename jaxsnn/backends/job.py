@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxsnn._util import checks, parallel
+from jaxsnn._util import checks, memory, parallel
 from jaxsnn._util.paths import field_of, owner_of
 from jaxsnn.engine.lanes import Carry, Setup
 from jaxsnn.engine.program import Link
@@ -21,10 +21,11 @@ _DRAW_BYTES = 16  # that XLA takes to draw one spike or none
 
 
 class Request(NamedTuple):
-    """What the caller asked for."""
+    """What the caller asked for, and on which platform. A traced run is compiled anew for each request."""
 
     backend: str
     chunk: int | None
+    platform: str
 
 
 def check_request(backend: str | None = None, chunk: int | None = None) -> Request:
@@ -33,7 +34,8 @@ def check_request(backend: str | None = None, chunk: int | None = None) -> Reque
     if backend is None:
         name, backend = "$JAXSNN_BACKEND", os.environ.get("JAXSNN_BACKEND", "").strip().lower() or "auto"
     checks.one_of(name, backend, BACKENDS)
-    return Request(backend, None if chunk is None else checks.whole_number("chunk", chunk, 1, MAX_CHUNK))
+    chunk = None if chunk is None else checks.whole_number("chunk", chunk, 1, MAX_CHUNK)
+    return Request(backend, chunk, jax.default_backend())
 
 
 class PopulationFacts(NamedTuple):
@@ -60,8 +62,8 @@ class ProjectionFacts(NamedTuple):
 @dataclass(frozen=True)
 class Job:
     request: Request
-    platform: str
     cores: int
+    memory: int  # bytes of one device
     steps: int
     samples: int  # with a sweep's configurations
     copies: int  # that the caller's vmaps make
@@ -77,6 +79,10 @@ class Job:
     differentiated: bool = False
     active_set: bool = False  # it is the active set of a longer run
     obstacles: Mapping[str, str] = field(default_factory=dict)  # what kernels turned out unable to do, and why
+
+    @property
+    def platform(self) -> str:
+        return self.request.platform
 
     @property
     def width(self) -> int:
@@ -122,8 +128,8 @@ def describe(
         buffer_bytes += each * sizes[owner_of(path)]  # such a kernel records whole populations
     return Job(
         request,
-        jax.default_backend(),
         parallel.free_cores(),
+        memory.device_bytes(),
         steps,
         samples,
         copies,

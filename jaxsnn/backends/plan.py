@@ -1,7 +1,8 @@
 """The plan of a run: what executes each part of it, in how many steps at a time, and why.
 
 `make_plan` is a pure function of a job's facts. Every threshold that chooses between ways of running is here, and
-none of them changes a fixed-point result. They were measured on CPUs.
+none of them changes a fixed-point result. They were measured on CPUs. Those for a GPU come from counting the launches
+of compiled programs, and have not been timed.
 """
 
 import math
@@ -9,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from jaxsnn._util import memory
 from jaxsnn.backends.job import Job, ProjectionFacts
 from jaxsnn.network.schedule import block_length
 
@@ -42,13 +44,17 @@ LONGEST_REPLAY = 256  # steps
 # Chunks, segments and tiles.
 LONGEST_CHUNK = 128
 CACHED_VALUES = 2**17  # neuron-steps of a chunk that stay in a CPU's cache
-STORED_VALUES = 2**26  # of a chunk or a segment, where only memory and the progress bar limit them
+STORED_VALUES = 2**26  # of a chunk or a segment on a CPU, where only memory and the progress bar limit them
 KEPT_VALUES, KEPT_STEPS = 2**22, 256  # backpropagation keeps so small a run whole; a vmap may yet multiply it
 SECOND_PROGRAM = 2**30  # neuron-steps that repay compiling a last, shorter chunk for kernels
 SEGMENT_BYTES = 2**24  # of inputs and recordings
 SEGMENT_SYNAPSES = 2**30  # take about a second if all of them carry spikes, and Ctrl-C waits for a segment
 SEGMENT_SECONDS = 0.25  # what later segments aim for, once the first has been timed
 TILE_VALUES = 10_000  # neurons of a tile, which fill a core's cache
+
+# XLA on a GPU.
+UNROLLED_STEPS = 8  # to a turn of a loop, whose own launches they share
+DEVICE_BYTES_PER_VALUE = 256  # of its memory, for each neuron-step of a chunk; backpropagation needs tens of them
 
 # The keys of `Job.obstacles`, beside the names of populations. No population's name is empty.
 ALL_KERNELS, ONE_KERNEL = "", "\0one kernel"
@@ -130,7 +136,7 @@ def make_plan(job: Job) -> Plan:
     checkpoint = min(job.steps, job.request.chunk or (_between_checkpoints(job.steps) + 1 if job.differentiated else 4))
     chunk = _one_kernel_chunk(job, checkpoint) if one_kernel else _chunk(job, bool(populations))
     reasons["chunk"] = f"{chunk:,} of the {job.steps:,} steps at a time"
-    longest = min(job.steps, STORED_VALUES // job.width, SEGMENT_BYTES // job.host_bytes)
+    longest = min(job.steps, _stored_values(job.platform, job.memory) // job.width, SEGMENT_BYTES // job.host_bytes)
     longest = min(longest, LONGEST_REPLAY) if job.active_set else longest
     refused = job.request.backend == "kernel" and no_kernels
     return Plan(
@@ -153,7 +159,7 @@ def tile_limit(neurons: int, platform: str, samples: int = 1, weights: int = 0, 
     """How many copies of a network to run at once, each with `samples` samples and so many `weights` of its own."""
     values = neurons * samples
     if platform != "cpu":
-        return max(1, STORED_VALUES // (16 * values + weights))
+        return max(1, _stored_values(platform, memory.device_bytes()) // (16 * values + weights))
     # Enough to fill the cache, and to keep a large matrix product busy if memory allows.
     wanted = max(TILE_VALUES // values, (32 if for_gradients else 128) // samples)
     return max(1, min(wanted, KEPT_VALUES // (8 * values + weights)))
@@ -166,6 +172,10 @@ def why_no_kernels(job: Job) -> str | None:
     if job.platform != "cpu":
         return f"kernels are for the CPU, and this runs on a {job.platform.upper()}"
     return job.obstacles.get(ALL_KERNELS)
+
+
+def _stored_values(platform: str, device_bytes: int) -> int:
+    return STORED_VALUES if platform == "cpu" else device_bytes // DEVICE_BYTES_PER_VALUE
 
 
 def _why_short(job: Job) -> str | None:
@@ -286,7 +296,7 @@ def _chunk(job: Job, kernels: bool) -> int:
     if job.differentiated and steps <= KEPT_STEPS and work <= KEPT_VALUES:
         return steps
     periods = {p.period for p in job.populations.values() if p.period}
-    fitting = (CACHED_VALUES if job.platform == "cpu" else STORED_VALUES) // job.width
+    fitting = (CACHED_VALUES if job.platform == "cpu" else _stored_values(job.platform, job.memory)) // job.width
     shortest = _between_checkpoints(steps) if job.differentiated else 4
     ideal = min(max(1, fitting, shortest, *periods), LONGEST_CHUNK, steps)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxsnn._util import checks, memory
 from jaxsnn._util.paths import owner_of
-from jaxsnn._util.pytree import Node, static
+from jaxsnn._util.pytree import Node, on_host, static
 from jaxsnn.network.events import Events
 from jaxsnn.network.network import Network
 from jaxsnn.network.variables import check_path
@@ -59,9 +59,10 @@ def shape_of(net: Network, record: Record, batch: tuple[int, ...], steps: int) -
 
 
 def check_memory(sizes: dict[str, int]) -> None:
-    """Refuse recordings, given in bytes by path, that the machine can't hold."""
+    """Refuse recordings, given in bytes by path, that the machine can't hold. Only a traced run keeps them on a GPU."""
     advice = "record fewer steps, or use snn.Record(path, neurons=...) or snn.Record(path, form='events')"
-    memory.check_memory(sum(sizes.values()), f"recording {', '.join(map(repr, sizes))}", advice)
+    what = f"recording {', '.join(map(repr, sizes))}"
+    memory.check_memory(sum(sizes.values()), what, advice, on_device=not on_host())
 
 
 class SpikeHash:
