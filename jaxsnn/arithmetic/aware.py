@@ -93,7 +93,7 @@ class Aware(Arithmetic):
     def store(self, value: Shadowed) -> Shadowed:
         return replace(value, exact=self.fixed.store(value.exact))
 
-    def transmit(self, weights: Shadowed, wiring: Wiring, signal: Array | Real) -> Shadowed:
+    def collect(self, weights: Shadowed, wiring: Wiring, signal: Array | Real) -> Shadowed:
         exact: Array | Real
         if isinstance(signal, Real):
             exact, shadow = Real(signal.stored.exact), signal.stored.shadow
@@ -101,8 +101,14 @@ class Aware(Arithmetic):
             exact, shadow = signal.astype(bool) if signal.dtype.kind == "f" else signal, signal
         # No float sum is read going forward, so the compiler keeps only its derivative.
         return Shadowed(
-            self.fixed.transmit(weights.exact, wiring, exact), self.floats.transmit(weights.shadow, wiring, shadow)
+            self.fixed.collect(weights.exact, wiring, exact), self.floats.collect(weights.shadow, wiring, shadow)
         )
+
+    def receive(self, collected: Shadowed, notes: Notes) -> Shadowed:
+        return Shadowed(self.fixed.receive(collected.exact, notes), self.floats.receive(collected.shadow))
+
+    def exact(self, integers: Array, fraction_bits: int, low: int, high: int) -> Shadowed:
+        return Shadowed(*(each.exact(integers, fraction_bits, low, high) for each in (self.fixed, self.floats)))
 
     def add(self, a: Shadowed, b: Shadowed) -> Shadowed:
         return Shadowed(self.fixed.add(a.exact, b.exact), a.shadow + b.shadow)
@@ -110,8 +116,8 @@ class Aware(Arithmetic):
     def negate(self, a: Shadowed) -> Shadowed:
         return Shadowed(self.fixed.negate(a.exact), -a.shadow)
 
-    def multiply(self, a: Shadowed, b: Shadowed) -> Shadowed:
-        return Shadowed(self.fixed.multiply(a.exact, b.exact), a.shadow * b.shadow)
+    def multiply(self, a: Shadowed, b: Shadowed, notes: Notes) -> Shadowed:
+        return Shadowed(self.fixed.multiply(a.exact, b.exact, notes), a.shadow * b.shadow)
 
     def fit(self, a: Shadowed, notes: Notes) -> Shadowed:
         word, shadow = self.fixed.store(self.fixed.fit(a.exact, notes)), a.shadow
@@ -146,19 +152,17 @@ class Aware(Arithmetic):
         return Shadowed(words, _straight_through(real, jnp.broadcast_to(unrounded, real.shape).astype(jnp.float32)))
 
     def _derived(self, derive: Callable[[Any], Any], parameters: Any, role: Role, value: Array) -> Shadowed:
-        """Encode `derive(parameters)` on the host: in float32, it could round to another word than `quantize` gives."""
-        leaves, structure = jax.tree.flatten(parameters)
-        known = [None if is_traced(leaf) else leaf for leaf in leaves]
-        traced = {index: lax.stop_gradient(leaf) for index, leaf in enumerate(leaves) if is_traced(leaf)}
-        fmt = self.fixed.format(role)
+        """Encode `derive(parameters)` in float64: float32 could round it to another word than `quantize` gives."""
 
-        def on_host(traced: dict[int, Array]) -> np.ndarray:
-            wide = [np.asarray(traced.get(index, leaf), np.float64) for index, leaf in enumerate(known)]
-            return fmt.encode(np.nan_to_num(derive(jax.tree.unflatten(structure, wide))).clip(*fmt.range))
+        def widened(x: Any) -> Any:
+            if is_traced(x):
+                return lax.stop_gradient(x).astype(np.float64)
+            # A 32-bit program would round a float64 constant, so it goes in as its bits.
+            return lax.bitcast_convert_type(np.array(x, np.float64)[..., None].view(np.uint32), np.float64)
 
-        words = jax.pure_callback(
-            on_host, jax.ShapeDtypeStruct(value.shape, np.int32), traced, vmap_method="sequential"
-        )
+        with jax.enable_x64(True):
+            exact = jnp.nan_to_num(derive(jax.tree.map(widened, parameters)))
+            words, _ = self.fixed.format(role).encode_traced(exact)
         return self._shadowed(words, role, value)
 
 

@@ -41,11 +41,13 @@ class Tally(NamedTuple):
 
 
 class Notes(Protocol):
-    """Where an operation reports to the tallies."""
+    """Where an operation reports to the tallies, and gets random bits."""
 
     clock: Array
 
     def note(self, tally: str, value: Array) -> None: ...
+
+    def bits(self, purpose: str) -> Array: ...
 
 
 class Wiring(Protocol):
@@ -113,7 +115,7 @@ class Arithmetic(ABC):
         return True
 
     def prepare(self, weights: Any, wiring: Wiring, signal: np.dtype | None) -> Any:
-        """Stored weights in the form that `transmit` takes. `signal` is None for a `Real` source."""
+        """Stored weights in the form that `collect` takes. `signal` is None for a `Real` source."""
         return weights
 
     # Within a step
@@ -127,15 +129,16 @@ class Arithmetic(ABC):
         """The stored form of a value that `fit` returned."""
 
     @abstractmethod
-    def transmit(self, weights: Any, wiring: Wiring, signal: Array | Real) -> Any:
-        """Each target's sum of weight × signal, as a working value."""
-
     def collect(self, weights: Any, wiring: Wiring, signal: Array | Real) -> Any:
-        """`transmit` for many steps, in a form that takes less memory until `receive` finishes each step's."""
-        return self.transmit(weights, wiring, signal)
+        """Each target's sum of weight × signal for many steps, in a compact form that `receive` finishes."""
 
-    def receive(self, collected: Any) -> Any:
+    def receive(self, collected: Any, notes: Notes) -> Any:
+        """One step of what `collect` gave, as a working value."""
         return collected
+
+    @abstractmethod
+    def exact(self, integers: Array, fraction_bits: int, low: int, high: int) -> Any:
+        """The working value of `integers` / 2^`fraction_bits`. They are int32 from `low` to `high`."""
 
     @abstractmethod
     def add(self, a: Any, b: Any) -> Any: ...
@@ -144,7 +147,7 @@ class Arithmetic(ABC):
     def negate(self, a: Any) -> Any: ...
 
     @abstractmethod
-    def multiply(self, a: Any, b: Any) -> Any:
+    def multiply(self, a: Any, b: Any, notes: Notes) -> Any:
         """The rounded product of two values that are loaded or fitted."""
 
     @abstractmethod

@@ -15,7 +15,7 @@ from jaxsnn.arithmetic.base import Arithmetic, Notes, Real, Role, Tally, Wiring
 from jaxsnn.arithmetic.formats import Format
 from jaxsnn.arithmetic.wide import Wide
 
-ROUNDING_RULES = ("floor", "nearest", "even", "zero")
+ROUNDING_RULES = ("floor", "nearest", "even", "zero", "stochastic")
 OVERFLOW_RULES = ("saturate", "wrap")
 
 
@@ -105,9 +105,17 @@ class Fixed(Arithmetic):
     def store(self, value: Exact) -> Array:
         return value.integer.words[0]
 
-    def transmit(self, weights: limbs.Limbs, wiring: Wiring, signal: Array | Real) -> Exact:
+    def collect(self, weights: limbs.Limbs, wiring: Wiring, signal: Array | Real) -> Exact:
         words, fraction_bits = (signal.stored, self.state.fraction_bits) if isinstance(signal, Real) else (signal, 0)
-        return self._rounded(Exact(limbs.product(weights, wiring, words), fraction_bits + self.weights.fraction_bits))
+        sums = Exact(limbs.product(weights, wiring, words), fraction_bits + self.weights.fraction_bits)
+        # Random bits belong to a step. Under any other rule, rounding now makes the sums take less memory.
+        return sums if self.rounding == "stochastic" else self._rounded(sums, None)
+
+    def receive(self, collected: Exact, notes: Notes) -> Exact:
+        return self._rounded(collected, notes)
+
+    def exact(self, integers: Array, fraction_bits: int, low: int, high: int) -> Exact:
+        return Exact(wide.of(integers, low, high), fraction_bits)
 
     def add(self, a: Exact, b: Exact) -> Exact:
         x, y, fraction_bits = _aligned(a, b)
@@ -116,11 +124,11 @@ class Fixed(Arithmetic):
     def negate(self, a: Exact) -> Exact:
         return Exact(wide.negate(a.integer), a.fraction_bits)
 
-    def multiply(self, a: Exact, b: Exact) -> Exact:
-        return self._rounded(Exact(wide.multiply(a.integer, b.integer), a.fraction_bits + b.fraction_bits))
+    def multiply(self, a: Exact, b: Exact, notes: Notes) -> Exact:
+        return self._rounded(Exact(wide.multiply(a.integer, b.integer), a.fraction_bits + b.fraction_bits), notes)
 
     def fit(self, a: Exact, notes: Notes) -> Exact:
-        word, outside = wide.narrow(self._rounded(a).integer, self.state.bits, self.overflow == "wrap")
+        word, outside = wide.narrow(self._rounded(a, notes).integer, self.state.bits, self.overflow == "wrap")
         notes.note("overflows", outside)
         return Exact(word, self.state.fraction_bits)
 
@@ -135,7 +143,7 @@ class Fixed(Arithmetic):
     def phi(self, a: Exact, notes: Notes) -> Exact:
         notes.note("overflows", self.store(a) < 0)  # it counts as 0 here, and float computes the true value
         word = exponential.phi(self.store(a), a.fraction_bits)
-        return self._rounded(Exact(wide.of(word, 0, 1 << exponential.FRACTION_BITS), exponential.FRACTION_BITS))
+        return self._rounded(Exact(wide.of(word, 0, 1 << exponential.FRACTION_BITS), exponential.FRACTION_BITS), notes)
 
     def zero_total(self, shape: tuple[int, ...]) -> Any:
         return Wide((np.zeros(shape, np.int32),) * 2, -(2**62), 2**62)  # type: ignore[arg-type]
@@ -154,9 +162,13 @@ class Fixed(Arithmetic):
             return (high - (low >> 31)).astype(float) * 2.0**32 + low.astype(float), self.state.resolution
         return np.asarray(high, np.int64) << 32 | np.asarray(low, np.int64) & 0xFFFFFFFF, self.state.resolution
 
-    def _rounded(self, a: Exact) -> Exact:
-        fraction_bits = self.state.fraction_bits
-        return Exact(wide.rescale(a.integer, fraction_bits - a.fraction_bits, self.rounding), fraction_bits)
+    def _rounded(self, a: Exact, notes: Any) -> Exact:
+        dropped, integer, rule = a.fraction_bits - self.state.fraction_bits, a.integer, self.rounding
+        if rule == "stochastic" and dropped > 0:
+            random = (notes.bits("rounding") >> max(1, 32 - dropped)).astype(jnp.int32)
+            below_one = wide.shift(wide.of(random, 0, 2 ** min(31, dropped) - 1), max(0, dropped - 31))
+            integer, rule = wide.add(integer, below_one), "floor"
+        return Exact(wide.rescale(integer, -dropped, rule), self.state.fraction_bits)
 
 
 def _aligned(a: Exact, b: Exact) -> tuple[Wide, Wide, int]:

@@ -84,9 +84,6 @@ class Float(Arithmetic):
     def store(self, value: Array) -> Array:
         return value
 
-    def transmit(self, weights: Any, wiring: Wiring, signal: Array | Real) -> Any:
-        return self.receive(self.collect(weights, wiring, signal))
-
     def collect(self, weights: Any, wiring: Wiring, signal: Array | Real) -> Any:
         signal = signal.stored if isinstance(signal, Real) else signal
         if not isinstance(weights, Scaled):
@@ -94,8 +91,11 @@ class Float(Arithmetic):
         sums = wiring.product(signal, weights.weights)
         return Scaled(sums, jnp.broadcast_to(weights.scale.reshape(()), (*sums.shape[:-1], 1)))
 
-    def receive(self, collected: Any) -> Any:
+    def receive(self, collected: Any, notes: Any = None) -> Any:
         return collected.weights.astype(self.dtype) * collected.scale if isinstance(collected, Scaled) else collected
+
+    def exact(self, integers: Array, fraction_bits: int, low: int, high: int) -> Array:
+        return integers.astype(self.dtype) * 2.0**-fraction_bits
 
     def add(self, a: Array, b: Array) -> Array:
         return a + b
@@ -103,7 +103,7 @@ class Float(Arithmetic):
     def negate(self, a: Array) -> Array:
         return -a
 
-    def multiply(self, a: Array, b: Array) -> Array:
+    def multiply(self, a: Array, b: Array, notes: Notes) -> Array:
         return a * b
 
     def fit(self, a: Array, notes: Notes) -> Array:

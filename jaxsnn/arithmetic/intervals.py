@@ -132,16 +132,16 @@ class Interval(Arithmetic):
     def store(self, value: Bounded) -> Bounded:
         return value
 
-    def transmit(self, weights: Packed | Unpacked, wiring: Any, signal: Any) -> Bounded:
+    def collect(self, weights: Packed | Unpacked, wiring: Any, signal: Any) -> Bounded:
         if isinstance(weights, Packed):
-            return self._transmit_spikes(weights, wiring, signal)
+            return self._collect_spikes(weights, wiring, signal)
         if isinstance(signal, Real):
-            return self._transmit_values(weights, wiring, signal.stored)
+            return self._collect_values(weights, wiring, signal.stored)
         none = jnp.zeros((*signal.shape[:-1], 1), jnp.float32)
-        return self._transmit_values(weights, wiring, Bounded(signal.astype(jnp.float64), none, none, none))
+        return self._collect_values(weights, wiring, Bounded(signal.astype(jnp.float64), none, none, none))
 
-    def _transmit_values(self, weights: Unpacked, wiring: Any, x: Bounded) -> Bounded:
-        value = REFERENCE.transmit(weights.floats, wiring, x.value)
+    def _collect_values(self, weights: Unpacked, wiring: Any, x: Bounded) -> Bounded:
+        value = _reference_sums(weights.floats, wiring, x.value)
         centre = x.value + x.error.astype(jnp.float64) / self._words
         error = _single((wiring.product(centre, weights.decoded) - value) * self._words)
         size, radius, worst = (
@@ -160,8 +160,8 @@ class Interval(Arithmetic):
         )
         return self._rounded(exact)
 
-    def _transmit_spikes(self, weights: Packed, wiring: Any, spikes: Array) -> Bounded:
-        value, packed = REFERENCE.transmit(weights.floats, wiring, spikes), wiring.product(spikes, weights.errors)
+    def _collect_spikes(self, weights: Packed, wiring: Any, spikes: Array) -> Bounded:
+        value, packed = _reference_sums(weights.floats, wiring, spikes), wiring.product(spikes, weights.errors)
         count = jnp.rint(packed * (1 / weights.base))
         words = self._words * self.fixed.weights.resolution
         error, count = _single(packed - count * weights.base) * words, _single(count)
@@ -173,6 +173,12 @@ class Interval(Arithmetic):
         )
         return self._rounded(exact, count == 0) if words < 1 else exact
 
+    def exact(self, integers: Array, fraction_bits: int, low: int, high: int) -> Bounded:
+        zero, finer = np.float32(0), fraction_bits > self.fixed.state.fraction_bits
+        # Both runs have it exactly, until a format with fewer fraction bits rounds it.
+        worst = np.float32(fraction_bits > 0)
+        return Bounded(REFERENCE.exact(integers, fraction_bits, low, high), zero, zero, worst, finer=finer)
+
     def add(self, a: Bounded, b: Bounded) -> Bounded:
         error = a.error + b.error
         radius = a.radius + b.radius + _SLACK * abs(error)
@@ -183,7 +189,7 @@ class Interval(Arithmetic):
     def negate(self, a: Bounded) -> Bounded:
         return evolve(a, value=-a.value, error=-a.error)
 
-    def multiply(self, a: Bounded, b: Bounded) -> Bounded:
+    def multiply(self, a: Bounded, b: Bounded, notes: Notes) -> Bounded:
         x, y = _single(a.value), _single(b.value)
         error = (x + a.error / self._words) * b.error + y * a.error
         radius = sum(
@@ -241,7 +247,7 @@ class Interval(Arithmetic):
     def _rounded(self, a: Bounded, exact: Any = False) -> Bounded:
         """`a` after the rounding rule has taken it to a word."""
         shift: Any = -0.5 if self.fixed.rounding == "floor" else 0.0
-        spread: Any = 0.5
+        spread: Any = 1.0 if self.fixed.rounding == "stochastic" else 0.5
         if self.fixed.rounding == "zero":
             centre = _single(a.value) * self._words + a.error
             known = abs(centre) > (a.radius + 1) * (1 + _SLACK) + _SLACK * abs(a.error)
@@ -252,6 +258,10 @@ class Interval(Arithmetic):
         error = a.error + _unless(exact, shift)
         radius = (a.radius + _unless(exact, spread) + _SLACK * abs(error)) * (1 + _SLACK)
         return evolve(a, error=error, radius=radius, finer=False)
+
+
+def _reference_sums(weights: Any, wiring: Any, signal: Array) -> Array:
+    return REFERENCE.receive(REFERENCE.collect(weights, wiring, signal))
 
 
 def _check(safe: Array, reason: str, notes: Notes) -> None:

@@ -7,6 +7,12 @@ import numpy as np
 from jax import Array
 
 from jaxsnn.arithmetic.base import Arithmetic, Role
+from jaxsnn.arithmetic.noise import Noise
+from jaxsnn.arithmetic.stream import Stream
+
+
+class NoStream(TypeError):
+    """A step drew a random number where there is no run to key it by."""
 
 
 class Value:
@@ -40,7 +46,7 @@ class Value:
     def __mul__(self, other: "Value | float") -> "Value":
         factors = (self, self.ops.value(other, "coefficient"))
         a, b = (factor.data if factor.role else self.ops.fit(factor).data for factor in factors)
-        return Value(self.ops, self.ops.arithmetic.multiply(a, b))
+        return Value(self.ops, self.ops.arithmetic.multiply(a, b, self.ops))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -49,10 +55,14 @@ class Value:
 class Ops:
     """The operations of one step of one population. It gathers the step's tallies as they happen."""
 
-    def __init__(self, arithmetic: Arithmetic, tallies: dict[str, Array], clock: Array) -> None:
+    def __init__(
+        self, arithmetic: Arithmetic, tallies: dict[str, Array], clock: Array, stream: Stream | None = None
+    ) -> None:
         self.arithmetic = arithmetic
         self.tallies = dict(tallies)
         self.clock = clock
+        self.stream = stream
+        self.random = Noise(self)
 
     def fit(self, a: Value | float) -> Value:
         """Bring `a` into range by the overflow rule, and count it if it was outside."""
@@ -87,6 +97,15 @@ class Ops:
         if not isinstance(a, numbers.Real):
             raise TypeError(f"a neuron model computes with its operands and plain numbers, not {type(a).__name__}")
         return self.load(self.arithmetic.encode(np.asarray(a, np.float64), role, "a constant"), role)
+
+    def exact(self, integers: Array, fraction_bits: int, low: int, high: int) -> Value:
+        """`integers` / 2^`fraction_bits`, for int32 from `low` to `high` that are the same in every arithmetic."""
+        return Value(self, self.arithmetic.exact(integers, fraction_bits, low, high))
+
+    def bits(self, purpose: str) -> Array:
+        if self.stream is None:
+            raise NoStream("random numbers can be drawn only in the start and the steps of a run")
+        return self.stream.bits(purpose)
 
     def load(self, stored: Any, role: Role = "state") -> Value:
         return Value(self, self.arithmetic.load(stored, role), role)

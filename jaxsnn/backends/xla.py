@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsnn.engine import lanes, stepping
+from jaxsnn.engine import lanes
 from jaxsnn.engine.backend import Backend, Step
 from jaxsnn.engine.lanes import Carry, Recorded, Setup
 from jaxsnn.network.wiring import Wiring
@@ -24,7 +24,7 @@ class Xla(Backend):
 
     def scan(self, population: str, step: Step, operands: Any, carry: Any, xs: Any, steps: int) -> tuple[Any, Any]:
         # Backpropagation keeps only a step's inputs: storing its intermediates costs more than redoing them.
-        return stepping.scan(jax.checkpoint(functools.partial(step, operands), prevent_cse=False), carry, xs, steps)
+        return self.loop(jax.checkpoint(functools.partial(step, operands), prevent_cse=False), carry, xs, steps)
 
     def count(self, population: str, counts: Array, spikes: Array) -> Array:
         if spikes.dtype.kind == "f":

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 _PICTURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document instead of text.")]
-Rounding = Annotated[str | None, Option(metavar="RULE", help="Of products: floor (default), nearest, even or zero.")]
+Rounding = Annotated[
+    str | None, Option(metavar="RULE", help="Of products: floor (default), nearest, even, zero or stochastic.")
+]
 Overflow = Annotated[str | None, Option(metavar="RULE", help="saturate (default) or wrap.")]
 
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from jaxsnn._util.paths import owner_of
 from jaxsnn._util.pytree import evolve
+from jaxsnn.arithmetic.ops import NoStream
 from jaxsnn.backends.job import Job, describe
 from jaxsnn.backends.plan import LEAST_SAVING, REBUILD_WORK, SMALLEST_ACTIVE_SET, make_plan
 from jaxsnn.backends.selection import select
@@ -42,7 +43,10 @@ class ActiveSet:
         self.senders = self._reached()
         self.rested: list[Any] = []  # by lane: the tallies after a step at rest
         for program, lane in zip(setup.programs, carry.lanes, strict=True):
-            restless, rested = _rest(evolve(program, links={}, backend=Xla()), lane.state)
+            try:
+                restless, rested = _rest(evolve(program, links={}, backend=Xla()), evolve(lane.state, key=None))
+            except NoStream:  # a neuron that draws random numbers is never at rest
+                restless, rested = dict.fromkeys(sleeping, True), None
             self.rested.append(rested)
             self.senders = {name: known | np.asarray(restless[name]) for name, known in self.senders.items()}
 
@@ -127,6 +131,7 @@ class ActiveSet:
                 program,
                 populations=program.populations
                 | {name: program.populations[name].subset(members[name]) for name in members},
+                neurons=program.neurons | {name: program.neurons[name][members[name]] for name in members},
                 links={name: self._link(link, members) for name, link in program.links.items()},
             )
             for program in self.setup.programs

@@ -19,7 +19,7 @@ from jaxsnn.drivers.segments import Segment
 from jaxsnn.engine import lanes
 from jaxsnn.engine import state as states
 from jaxsnn.engine.encoding import arithmetic_for, encode
-from jaxsnn.engine.feeds import Inputs, check_inputs, kind_for, widen
+from jaxsnn.engine.feeds import Inputs, check_inputs, check_seed, kind_for, widen
 from jaxsnn.engine.state import State
 from jaxsnn.network.network import Network
 from jaxsnn.network.poisson import Poisson
@@ -63,6 +63,7 @@ def simulate(
     record: str | Record | Iterable[str | Record] | None = None,
     mean: str | Iterable[str] = (),
     lengths: Any = None,
+    seed: Any = None,
     backend: str | None = None,
     chunk: int | None = None,
     progress: bool = False,
@@ -80,6 +81,8 @@ def simulate(
         record: Paths such as "out.spikes" and "out.v", or `Record`s.
         mean: Paths to average over the steps, without recording them.
         lengths: [batch] of each sample's own number of steps. Later steps are left out of counts and means.
+        seed: Of noise and stochastic rounding: one whole number, or [batch] of them. By default the state's, else 0.
+            A `Poisson` input has its own. The copies of a vmap draw the same unless their seeds differ.
         backend: "auto", "xla" or "kernel". By default $JAXSNN_BACKEND, else "auto". `explain` tells what it chooses.
         chunk: The steps that are scheduled and checkpointed together. Like `backend`, it changes no fixed-point result.
         progress: Show a progress bar, outside transformations.
@@ -97,7 +100,9 @@ def simulate(
     arithmetic = arithmetic_for(net, getattr(state, "arithmetic", None) if arithmetic is None else arithmetic)
     request = check_request(backend, chunk)
     with arithmetic.precision():
-        inputs, records, watch = check_arguments(net, inputs, steps, record, mean, lengths, getattr(state, "batch", ()))
+        inputs, records, watch = check_arguments(
+            net, check_inputs(net, inputs, steps, seed), steps, record, mean, lengths, getattr(state, "batch", ())
+        )
         shapes = {path: recording.shape_of(net, r, inputs.batch, inputs.steps) for path, r in records.items()}
         pure = not on_host() or is_traced((net, inputs, state, watch))
         running = arithmetic if pure else arithmetic.without_gradients()
@@ -116,7 +121,12 @@ def simulate(
 
 
 def init(
-    net: Network, arithmetic: str | Arithmetic | None = None, *, batch: int | None = None, input_dtype: Any = bool
+    net: Network,
+    arithmetic: str | Arithmetic | None = None,
+    *,
+    batch: int | None = None,
+    input_dtype: Any = bool,
+    seed: Any = None,
 ) -> State:
     """The state before the first step.
 
@@ -124,6 +134,7 @@ def init(
         net: The network.
         arithmetic: As in `simulate`.
         batch: The number of samples. By default one, with no batch axis.
+        seed: As in `simulate`.
         input_dtype: The state holds the past of an input that has a delay, and widens it as other dtypes arrive.
             The carry of a `lax.scan` can't change, so there give the inputs' dtype from the start.
 
@@ -133,7 +144,8 @@ def init(
     arithmetic = arithmetic_for(net, arithmetic)
     with arithmetic.precision():
         shape = () if batch is None else (checks.whole_number("batch", batch, low=1),)
-        state = states.start(encode(net, arithmetic), arithmetic, shape, shape)
+        key = Inputs({}, 1, shape, check_seed(seed, shape)).key
+        state = states.start(encode(net, arithmetic), arithmetic, shape, shape, key)
         delayed = [(name, ring) for name, ring in state.history.items() if name not in net.populations]
         widened = {
             name: evolve(ring, rows=widen(ring.rows, kind_for(input_dtype), arithmetic)) for name, ring in delayed

@@ -14,10 +14,11 @@ from jax import Array
 from jaxsnn._util.paths import field_of, owner_of
 from jaxsnn._util.pytree import evolve
 from jaxsnn.arithmetic.base import Real
+from jaxsnn.arithmetic.stream import Key
 from jaxsnn.engine.delays import Ring, Signal, delayed
 from jaxsnn.engine.program import Program
 from jaxsnn.engine.state import State
-from jaxsnn.engine.stepping import PopulationState, scan, step_population
+from jaxsnn.engine.stepping import Operands, PopulationState, step_population
 from jaxsnn.network.schedule import Group, block_length
 
 Traces = dict[str, dict[str, Any]]  # by population and variable: stored values, [steps, *batch, size]
@@ -49,7 +50,7 @@ def advance(
         }
         populations = {n: PopulationState(state.variables[n], state.tallies[n], state.clock, deadline) for n in names}
         rings = {name: state.history[name] for name in names if name in state.history}
-        (populations, rings), new = _run_group(program, group, (populations, rings), drives, steps, wanted)
+        (populations, rings), new = _run_group(program, group, (populations, rings), drives, steps, wanted, state.key)
         for name, population in populations.items():
             variables[name], tallies[name], traces[name] = population.variables, population.tallies, new[name]
             signals[name] = _output(program, name, new)
@@ -58,7 +59,13 @@ def advance(
 
 
 def _run_group(
-    program: Program, group: Group, state: GroupState, drives: dict[str, Any], steps: int, wanted: Collection[str]
+    program: Program,
+    group: Group,
+    state: GroupState,
+    drives: dict[str, Any],
+    steps: int,
+    wanted: Collection[str],
+    key: Key | None,
 ) -> tuple[GroupState, Traces]:
     """Run the populations that share loops, block by block. `drives` is what reaches them from outside."""
     block = steps if group.period is None else block_length(steps, group.period)
@@ -70,20 +77,24 @@ def _run_group(
         for name in group.populations:
             population = program.populations[name]
             incoming: dict[str, list[Any]] = {port: [] for port in population.model.ports}
-            for key, link in sorted(program.links.items()):
+            for link_name, link in sorted(program.links.items()):
                 if link.target == name:
-                    drive = outside[key] if key in outside else _deliver(program, key, rings, signals, block)
+                    drive = (
+                        outside[link_name]
+                        if link_name in outside
+                        else _deliver(program, link_name, rings, signals, block)
+                    )
                     incoming[link.port].append(drive)
             traced = {population.output} | {field_of(path) for path in wanted if owner_of(path) == name}
-            step = functools.partial(step_population, arithmetic=program.arithmetic, traced=traced)
+            step = functools.partial(step_population, name=name, arithmetic=program.arithmetic, traced=traced)
             populations[name], traces[name] = program.backend.scan(
-                name, step, population, populations[name], incoming, block
+                name, step, Operands(population, program.neurons[name], key), populations[name], incoming, block
             )
             signals[name] = _output(program, name, traces)
         return (populations, {name: ring.after(signals[name]) for name, ring in rings.items()}), traces
 
     blocks = jax.tree.map(lambda x: x.reshape(-1, block, *x.shape[1:]), drives)
-    state, traces = scan(run_block, state, blocks, steps // block)
+    state, traces = program.backend.loop(run_block, state, blocks, steps // block)
     return state, jax.tree.map(lambda x: x.reshape(steps, *x.shape[2:]), traces)
 
 

@@ -8,7 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from jax import Array
+import jax
+from jax import Array, lax
 
 from jaxsnn.network.wiring import Wiring
 
@@ -24,6 +25,13 @@ class Backend(ABC):
     @abstractmethod
     def run_chunk(self, setup: "Setup", carry: "Carry", steps: int) -> tuple["Carry", tuple["Recorded", ...]]:
         """Advance every lane by `steps` steps, with the result of `lanes.advance_lanes`."""
+
+    def loop(self, body: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any, length: int) -> tuple[Any, Any]:
+        """`lax.scan`, with no loop around a single turn."""
+        if length > 1:
+            return lax.scan(body, carry, xs, length)
+        carry, ys = body(carry, jax.tree.map(lambda x: x[0], xs))
+        return carry, jax.tree.map(lambda y: y[None], ys)
 
     @abstractmethod
     def product(self, projection: str, wiring: Wiring, signal: Array, weights: Array) -> Array:

@@ -13,6 +13,7 @@ from jaxsnn._util import checks
 from jaxsnn._util.pytree import Node, evolve, is_traced, static
 from jaxsnn.arithmetic.base import Arithmetic, Real
 from jaxsnn.arithmetic.fixed import Fixed
+from jaxsnn.arithmetic.stream import Key
 from jaxsnn.engine.delays import Signal
 from jaxsnn.network.events import Events
 from jaxsnn.network.network import Network
@@ -23,21 +24,43 @@ _EVENTS_AT_ONCE = 512
 
 
 class Inputs(Node):
-    """Checked inputs by name: arrays, `Events` and `Poisson` encoders."""
+    """Checked inputs by name (arrays, `Events` and `Poisson` encoders), and the seed of the run's random draws."""
 
     sources: dict[str, Any]
     steps: int = static()
     batch: tuple[int, ...] = static()
+    seed: Any = None  # uint32: one for the run, one for each sample, or None where none was given
+    first_sample: Any = 0  # where these samples begin in the whole batch
 
     def __getitem__(self, samples: slice) -> "Inputs":
         """A run of samples. An input without a batch axis is shared by all."""
         sources = {name: x[samples] if _shape(x)[:-2] else x for name, x in self.sources.items()}
-        return Inputs(sources, self.steps, (len(range(*samples.indices(*self.batch))),))
+        kept, seed = range(*samples.indices(*self.batch)), self.seed[samples] if np.ndim(self.seed) else self.seed
+        return Inputs(sources, self.steps, (len(kept),), seed, self.first_sample + kept.start)
+
+    @property
+    def key(self) -> Key:
+        """Samples that share a seed are told apart by their numbers. Those with their own seeds all count as 0."""
+        if np.ndim(self.seed):
+            return Key(self.seed, np.zeros((), np.uint32))
+        numbers = self.first_sample + np.arange(math.prod(self.batch), dtype=np.uint32).reshape(self.batch)
+        return Key(np.zeros((), np.uint32) if self.seed is None else self.seed, numbers.astype(np.uint32))
 
 
-def check_inputs(net: Network, inputs: Any, steps: int | None) -> Inputs:
+def check_seed(seed: Any, batch: tuple[int, ...]) -> Any:
+    if seed is None:
+        return None
+    if not is_traced(seed):
+        seed = checks.numeric("seed", seed)
+        checks.refuse_where("seed", seed, (seed < 0) | (seed >= 2.0**32) | (seed % 1 != 0), "a whole number below 2³²")
+    if seed.shape not in ((), batch):
+        raise ValueError(f"seed has shape {seed.shape}; expected one number, or one per sample")
+    return seed.astype(np.uint32)
+
+
+def check_inputs(net: Network, inputs: Any, steps: int | None, seed: Any = None) -> Inputs:
     if isinstance(inputs, Inputs):
-        return inputs
+        return inputs if seed is None else evolve(inputs, seed=check_seed(seed, inputs.batch))
     names = [name for name, _, _ in net.inputs]
     if inputs is not None and not isinstance(inputs, Mapping):
         if len(names) != 1:
@@ -71,7 +94,8 @@ def check_inputs(net: Network, inputs: Any, steps: int | None) -> Inputs:
         raise ValueError("no input tells how long to run; pass steps=")
     if len(lengths) > 1 or len(batches) > 1:
         raise ValueError(f"the inputs have shapes {shapes} and steps is {steps}; expected one length and batch size")
-    return Inputs(sources, checks.whole_number("steps", lengths.pop(), low=1), batches.pop() if batches else ())
+    batch = batches.pop() if batches else np.shape(seed)[:1]
+    return Inputs(sources, checks.whole_number("steps", lengths.pop(), low=1), batch, check_seed(seed, batch))
 
 
 class Feed(Node):

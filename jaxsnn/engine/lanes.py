@@ -125,10 +125,11 @@ def _lane(
     if stack is None:
         _refuse_stacked(net)
     net = evolve(net, populations=jax.tree.map(functools.partial(_with_rank, len(batch) + 1), net.populations))
-    fresh = states.start(net, arithmetic, batch, fed)
+    fresh = states.start(net, arithmetic, batch, fed, inputs.key)
     if state is not None:
         states.check_fits(state, fresh)
     state = fresh if state is None else states.adopted(state, arithmetic)
+    state = state if inputs.seed is None else evolve(state, key=fresh.key)
     feeds, history, tallies = {}, dict(state.history), dict(state.tallies)
     for name, channels, _ in net.inputs:
         past = history[name].rows if name in history else None

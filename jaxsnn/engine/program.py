@@ -35,6 +35,7 @@ class Link(Node):
 
 class Program(Node):
     populations: dict[str, Encoded]
+    neurons: dict[str, Any]  # by population, their indices, which key their random draws
     links: dict[str, Link]
     arithmetic: Arithmetic = static()
     backend: Backend = static(default=None)  # set once the run is planned
@@ -85,4 +86,5 @@ def build(net: Network, arithmetic: Arithmetic, input_kinds: Mapping[str, np.dty
         wiring, weights = p.wire(sizes[p.source], sizes[p.target], p.weights)
         weights = arithmetic.prepare(weights, wiring, kinds[p.source])
         links[name] = Link(p.source, p.target, p.port or models[p.target].ports[0], p.delays, wiring, weights)
-    return Program(net.populations, links, arithmetic)
+    neurons = {name: np.arange(sizes[name], dtype=np.int32) for name in net.populations}
+    return Program(net.populations, neurons, links, arithmetic)

@@ -11,6 +11,7 @@ from jaxsnn._util.memory import check_memory
 from jaxsnn._util.pytree import Node, array_module, evolve, static
 from jaxsnn.arithmetic.base import Arithmetic, Real
 from jaxsnn.arithmetic.ops import Ops
+from jaxsnn.arithmetic.stream import Key, Stream
 from jaxsnn.engine.delays import Ring, Signal
 from jaxsnn.engine.encoding import Encoded
 from jaxsnn.network.network import Network
@@ -25,6 +26,7 @@ class State(Node):
         variables: By population and name, the variables that its model keeps: [*batch, neurons], as stored values.
         history: The spikes that are still on their way.
         tallies: By population and input, what the arithmetic has counted since the start, such as overflows.
+        key: The seed and the number of each sample, from which its random draws follow.
         batch: () or (samples,).
         arithmetic: The one that the values are in.
     """
@@ -33,22 +35,25 @@ class State(Node):
     variables: dict[str, dict[str, Any]]
     history: dict[str, Ring]
     tallies: dict[str, dict[str, Any]]
+    key: Key
     batch: tuple[int, ...] = static()
     arithmetic: Arithmetic = static()
 
 
-def start(net: Network, arithmetic: Arithmetic, batch: tuple[int, ...], input_batch: tuple[int, ...]) -> State:
+def start(
+    net: Network, arithmetic: Arithmetic, batch: tuple[int, ...], input_batch: tuple[int, ...], key: Key
+) -> State:
     """The state before the first step of an encoded network."""
-    ops = Ops(arithmetic, {}, np.int32(0))  # type: ignore[arg-type]
     sizes, by_delay = net.sizes, sorted(net.projections.values(), key=lambda p: p.delays[-1])
     depths = {p.source: p.delays[-1] for p in by_delay if p.delays[-1]}  # the longest delay comes last, and stays
     # A run holds two states at a time, each with at least a variable and a spike count for every neuron.
     least = 2 * math.prod(batch) * sum(size * (8 + depths.get(name, 0)) for name, size in sizes.items())
     check_memory(least, "the network's state, with the spikes that its delays hold,", "run fewer samples at once")
-    variables = {
-        name: store_all(ops, population.model.start(population.load(ops)), (*batch, sizes[name]))
-        for name, population in net.populations.items()
-    }
+    key, variables = spread_key(key, batch), {}
+    for name, population in net.populations.items():
+        before: Any = np.int32(-1)
+        ops = Ops(arithmetic, {}, before, Stream(key, name, before, np.arange(sizes[name], dtype=np.int32)))  # type: ignore[arg-type]
+        variables[name] = store_all(ops, population.model.start(population.load(ops)), (*batch, sizes[name]))
     history = {}
     for source, depth in depths.items():
         if source in net.populations:
@@ -60,7 +65,12 @@ def start(net: Network, arithmetic: Arithmetic, batch: tuple[int, ...], input_ba
         name: {key: np.full((*batch, size), tally.start) for key, tally in arithmetic.tallies.items()}
         for name, size in sizes.items()
     }
-    return State(np.int32(0), variables, history, tallies, batch, arithmetic)
+    return State(np.int32(0), variables, history, tallies, key, batch, arithmetic)
+
+
+def spread_key(key: Key, batch: tuple[int, ...]) -> Key:
+    """A key of [*batch, 1], from arrays that broadcast against the batch."""
+    return Key(*(_broadcast(x[..., None], (*batch, 1)) for x in key))
 
 
 def store_all(ops: Ops, values: Mapping[str, Any], shape: tuple[int, ...]) -> dict[str, Any]:

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxsnn._util import checks
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.ops import Ops, Value
+from jaxsnn.arithmetic.stream import Key, Stream
 from jaxsnn.engine.encoding import Encoded
 from jaxsnn.engine.state import store_all
 from jaxsnn.network.neuron import Countdown
@@ -26,15 +27,28 @@ class PopulationState(NamedTuple):
     deadline: Array | None  # the clock at which each sample ends: [*batch, 1]
 
 
+class Operands(NamedTuple):
+    """What stays the same from step to step."""
+
+    population: Encoded
+    neurons: Array  # each one's index in the whole population
+    key: Key | None
+
+
 def step_population(
-    population: Encoded, state: PopulationState, drives: Drives, arithmetic: Arithmetic, traced: Collection[str]
+    operands: Operands,
+    state: PopulationState,
+    drives: Drives,
+    name: str,
+    arithmetic: Arithmetic,
+    traced: Collection[str],
 ) -> tuple[PopulationState, dict[str, Any]]:
     """The next state, and the stored values of the `traced` variables."""
-    model = population.model
-    ops = Ops(arithmetic, state.tallies, state.clock)
+    (population, neurons, key), model = operands, operands.population.model
+    ops = Ops(arithmetic, state.tallies, state.clock, key and Stream(key, name, state.clock, neurons))
     inputs = {}
     for port in model.ports:
-        terms = [Value(ops, arithmetic.receive(drive)) for drive in drives[port]]
+        terms = [Value(ops, arithmetic.receive(drive, ops)) for drive in drives[port]]
         inputs[port] = sum(terms[1:], terms[0]) if terms else ops.value(0.0)
     kept = {key: x if isinstance(x, Countdown) else ops.load(x) for key, x in state.variables.items()}
     results = model.step(ops, population.load(ops), SimpleNamespace(**kept), SimpleNamespace(**inputs))
@@ -51,11 +65,3 @@ def step_population(
         tallies = jax.tree.map(functools.partial(jnp.where, state.clock < state.deadline), tallies, state.tallies)
     after = PopulationState({key: stored[key] for key in kept}, tallies, state.clock + 1, state.deadline)
     return after, {key: stored[key] for key in traced}
-
-
-def scan(body: Any, carry: Any, xs: Any, length: int) -> tuple[Any, Any]:
-    """`lax.scan`, with no loop around a single turn."""
-    if length > 1:
-        return lax.scan(body, carry, xs, length)
-    carry, ys = body(carry, jax.tree.map(lambda x: x[0], xs))
-    return carry, jax.tree.map(lambda y: y[None], ys)

@@ -87,6 +87,7 @@ def certify(
     decision: str | None = None,
     steps: int | None = None,
     lengths: Any = None,
+    seed: Any = None,
     backend: str | None = None,
     chunk: int | None = None,
     progress: bool = False,
@@ -98,7 +99,7 @@ def certify(
     require_host("certify", net, inputs)
     interval = Interval(resolve_fixed(arithmetic))
     path = decision_path(net, decision)
-    inputs = check_inputs(net, inputs, steps)
+    inputs = check_inputs(net, inputs, steps, seed)
     request = check_request(backend, chunk)
     label = "Certifying" if progress else None
     found = run_batch(net, inputs, [interval], measure_certificate, request, mean=path, lengths=lengths, label=label)

@@ -27,6 +27,7 @@ def compare(
     margins: bool = False,
     steps: int | None = None,
     lengths: Any = None,
+    seed: Any = None,
     backend: str | None = None,
     chunk: int | None = None,
     progress: bool = False,
@@ -40,7 +41,7 @@ def compare(
     require_host("compare", net, inputs)
     arithmetics = lanes_for(net, arithmetic, margins)
     path = decision_path(net, decision)
-    inputs = check_inputs(net, inputs, steps)
+    inputs = check_inputs(net, inputs, steps, seed)
 
     def measures(setup: Setup, end: Carry, steps: Any) -> dict[str, Any]:
         reference, lane = end.lanes[0], end.lanes[-1]

@@ -23,6 +23,7 @@ from jaxsnn._util.pytree import evolve
 from jaxsnn.arithmetic.base import Notes, Role
 from jaxsnn.arithmetic.floats import Float
 from jaxsnn.arithmetic.ops import Ops, Value
+from jaxsnn.arithmetic.stream import Key, Stream
 from jaxsnn.arithmetic.surrogates import FastSigmoid
 from jaxsnn.drivers.simulation import simulate
 from jaxsnn.models.lif import Leaky
@@ -44,6 +45,7 @@ _ROLE_MARKS = {"state": 1.0, "coefficient": 0.9375, "weight": 0.875}
 
 def describe_call(net: Network, inputs: Any, **options: Any) -> Settings:
     """The settings of a run of `net` on checked `inputs`."""
+    options |= {"seed": inputs.seed} if np.any(inputs.seed) or np.ndim(inputs.seed) else {}
     named = {name: value_digest(value) for name, value in options.items()}
     return describe_network(net) | {"inputs": value_digest(inputs.sources), "steps": inputs.steps} | named
 
@@ -129,7 +131,7 @@ class _Marking(Float):
     def load(self, stored: Any, role: Role = "state") -> Array:
         return jnp.asarray(stored, self.dtype) * _ROLE_MARKS[role]
 
-    def multiply(self, a: Array, b: Array) -> Array:
+    def multiply(self, a: Array, b: Array, notes: Notes) -> Array:
         return a * b + 2**-6
 
     def fit(self, a: Array, notes: Notes) -> Array:
@@ -160,7 +162,8 @@ def _probed_step(model: Neuron, gradient: bool) -> tuple[Callable[..., Any], Any
     dtype = jnp.result_type(float).name
 
     def load(operands: dict[str, Any], clock: Any) -> tuple[Ops, SimpleNamespace]:
-        ops = Ops(_Marking(dtype, FastSigmoid() if gradient else None), {}, clock)
+        stream = Stream(Key(np.uint32(0), np.uint32(0)), "", clock, np.arange(model.size, dtype=np.int32))  # type: ignore[arg-type]
+        ops = Ops(_Marking(dtype, FastSigmoid() if gradient else None), {}, clock, stream)
         c = {key: jnp.asarray(x) if roles[key] == "steps" else ops.load(x, roles[key]) for key, x in operands.items()}  # type: ignore[arg-type]
         return ops, SimpleNamespace(**c)
 

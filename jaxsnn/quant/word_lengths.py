@@ -96,6 +96,7 @@ def find_bits(
     fraction_bits: Iterable[int] | None = None,
     steps: int | None = None,
     lengths: Any = None,
+    seed: Any = None,
     backend: str | None = None,
     progress: bool = False,
 ) -> WordLengths:
@@ -125,7 +126,7 @@ def find_bits(
     elif path is None:
         raise ValueError("keep='decisions' needs decision=, since the network has no single output population")
     required = {"spikes": 1.0, "rates": share} | ({} if path is None else {"decisions": share})
-    inputs = check_inputs(net, inputs, steps)
+    inputs = check_inputs(net, inputs, steps, seed)
     seen = run_batch(net, inputs, [Ranges()], _measure_ranges, check_request(backend), mean=path, lengths=lengths)
     low, high = float(np.min(seen["lowest"])), float(np.max(seen["highest"]))
     if not -(2**31) <= low <= high < 2**31:

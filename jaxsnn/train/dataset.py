@@ -22,12 +22,14 @@ class Batch(Node):
         labels: [batch] classes, or [batch, ...] targets for a loss of your own.
         lengths: Each sample's own number of steps, [batch].
         shares: Each sample's weight in the mean, [batch]. They are equal by default, and 0 for padding.
+        seeds: Each sample's seed for noise and stochastic rounding, [batch].
     """
 
     inputs: Any
     labels: Any
     lengths: Any = None
     shares: Any = None
+    seeds: Any = None
 
     @property
     def samples(self) -> int:
@@ -36,7 +38,7 @@ class Batch(Node):
 
     def __getitem__(self, samples: slice) -> "Batch":
         """A run of samples. Their shares stay those of the whole batch, so that the parts add up."""
-        parts = (self.inputs, self.labels, self.lengths, self.shares)
+        parts = (self.inputs, self.labels, self.lengths, self.shares, self.seeds)
         return Batch(*jax.tree.map(lambda x: x[samples], parts, is_leaf=_is_whole))
 
 
@@ -82,7 +84,7 @@ class Dataset:
         for first in range(0, len(self), size):
             real = order[first : first + size]
             indices = np.resize(real, padded)
-            inputs = self.encode(indices, int(random.integers(2**31)))
+            inputs = self.encode(indices, own_seed := int(random.integers(2**31)))
             for shape in input_shapes(inputs):
                 if shape[:-2] != indices.shape:
                     raise ValueError(f"the encoder gave shape {shape}; expected [{len(indices)}, steps, channels]")
@@ -91,6 +93,7 @@ class Dataset:
                 self.labels[indices],
                 None if self.lengths is None else self.lengths[indices],
                 (np.arange(len(indices)) < len(real)) / len(real),
+                (own_seed + indices).astype(np.uint32),
             )
 
     def _picker(self, name: str, source: Any) -> Encoder:

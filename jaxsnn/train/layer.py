@@ -27,7 +27,7 @@ class SpikingLayer(nn.Module):
     backend: str | None = None
 
     @nn.compact
-    def __call__(self, inputs: Any, lengths: Any = None) -> Array:
+    def __call__(self, inputs: Any, lengths: Any = None, seed: Any = None) -> Array:
         initial = self.net.params()
         params = {
             path: self.param(path, lambda key, path=path: jnp.asarray(initial[path]))
@@ -35,7 +35,13 @@ class SpikingLayer(nn.Module):
         }
         wanted: dict[str, Any] = {"mean" if self.mean else "record": self.output}
         run = simulate(
-            self.net.with_params(params), inputs, self.arithmetic, lengths=lengths, backend=self.backend, **wanted
+            self.net.with_params(params),
+            inputs,
+            self.arithmetic,
+            lengths=lengths,
+            seed=seed,
+            backend=self.backend,
+            **wanted,
         )
         self.sow("intermediates", "counts", run.counts)
         values = jnp.asarray((run.means if self.mean else run.traces)[self.output]) * 1.0

@@ -75,7 +75,7 @@ class Objective(Node):
             raise ValueError(f"dt_ms is {self.dt_ms}; expected a positive number")
 
     def __call__(self, net: Network, batch: Batch) -> tuple[Array, Metrics]:
-        logits, run = self.logits(net, batch.inputs, batch.lengths)
+        logits, run = self.logits(net, batch.inputs, batch.lengths, batch.seeds)
         labels = jnp.asarray(batch.labels)
         steps = run.steps if batch.lengths is None else jnp.maximum(batch.lengths, 1)[:, None]
         unit, suffix = (1.0, "rate") if self.dt_ms is None else (1000 / self.dt_ms, "rate_hz")
@@ -92,7 +92,7 @@ class Objective(Node):
         metrics = {name: jnp.sum(values * shares) for name, values in each.items()}
         return metrics["loss"] + metrics.get("penalty", 0), metrics
 
-    def logits(self, net: Network, inputs: Any, lengths: Any = None) -> tuple[Array, Run]:
+    def logits(self, net: Network, inputs: Any, lengths: Any = None, seed: Any = None) -> tuple[Array, Run]:
         """The readout, [batch, neurons], and the run behind it."""
         population = self._population(net)
         counted = self.readout == population and net.populations[population].output == "spikes"
@@ -105,6 +105,7 @@ class Objective(Node):
             steps=self.steps,
             mean=mean,
             lengths=lengths,
+            seed=seed,
             backend=self.backend,
             chunk=self.chunk,
         )

@@ -35,7 +35,13 @@ class STDP(Objective):
             raise ValueError("STDP takes inputs as arrays of [samples, steps, channels], without lengths")
         record = [f"{name}.spikes" for name in spiking]
         run = simulate(
-            net, inputs, self.arithmetic.without_gradients(), record=record, backend=self.backend, chunk=self.chunk
+            net,
+            inputs,
+            self.arithmetic.without_gradients(),
+            record=record,
+            seed=batch.seeds,
+            backend=self.backend,
+            chunk=self.chunk,
         )
         spikes = inputs | {name: run.traces[f"{name}.spikes"] for name in spiking}
         shares = jnp.full(len(batch.labels), 1 / len(batch.labels)) if batch.shares is None else batch.shares

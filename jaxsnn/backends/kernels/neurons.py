@@ -12,6 +12,7 @@ from jax import Array
 from jaxsnn._util.pytree import cached_with_traces
 from jaxsnn.arithmetic.floats import Float
 from jaxsnn.arithmetic.ops import Ops
+from jaxsnn.arithmetic.stream import Key, Stream
 from jaxsnn.backends.kernels import calls
 from jaxsnn.backends.kernels.code import INDEX, Code
 from jaxsnn.backends.kernels.layout import Frame, Memory, filling, packed, reading, unpacked, updating, writing
@@ -36,7 +37,7 @@ def _why_not(roles: Any, structure: Any) -> str | None:
 
     def step(reals: Array, steps: Array) -> None:
         population = Encoded({key: steps if role == "steps" else reals for key, role in roles}, 0, roles, structure)
-        ops = Ops(Float(surrogate=None), {}, steps)
+        ops = Ops(Float(surrogate=None), {}, steps, Stream(Key(np.uint32(0), np.uint32(0)), "", steps, steps))
         del ops.clock  # so that a step which reads it fails
         model, operands = population.model, population.load(ops)
         start = model.start(operands)

@@ -18,7 +18,6 @@ from jaxsnn.backends.kernels.scan import scan
 from jaxsnn.backends.kernels.step import Step
 from jaxsnn.backends.plan import Threads
 from jaxsnn.backends.xla import Xla
-from jaxsnn.engine import stepping
 from jaxsnn.engine.delays import Ring
 from jaxsnn.engine.lanes import Carry, Recorded, Setup, Watch, advance_lanes, next_inputs
 
@@ -64,7 +63,7 @@ class _WithinKernel(Xla):
         return product_by_events(wiring, signal, weights)
 
     def scan(self, population: str, step: Any, operands: Any, carry: Any, xs: Any, steps: int) -> tuple[Any, Any]:
-        return stepping.scan(functools.partial(step, operands), carry, xs, steps)
+        return self.loop(functools.partial(step, operands), carry, xs, steps)
 
 
 _next_inputs = jax.jit(next_inputs, static_argnames="steps")

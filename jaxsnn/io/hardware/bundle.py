@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsnn._util import hosts
+from jaxsnn._util import checks, hosts
 from jaxsnn._util.files import PathLike
 from jaxsnn._util.paths import field_of
 from jaxsnn.arithmetic.base import Arithmetic
@@ -31,6 +31,7 @@ _ROUNDING = {
     "nearest": "to the nearest, ties up: add half, then shift right",
     "even": "to the nearest, ties to the even word",
     "zero": "toward zero",
+    "stochastic": "down, after adding random bits below that place, from the stream that docs/numerics.md defines",
 }
 _OVERFLOW = {"saturate": "clamps x to the lowest or highest word", "wrap": "keeps the low bits of x"}
 
@@ -42,6 +43,7 @@ def export(
     arithmetic: str | Arithmetic | None = None,
     *,
     steps: int | None = None,
+    seed: int = 0,
     backend: str | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
@@ -57,7 +59,7 @@ def export(
         folder: Where the files go. It is made if need be.
         arithmetic: A fixed-point format such as "Q8.8", or an `snn.Fixed`. Default: that of a quantized network.
         steps: How many steps to run, where no input tells.
-        backend: As in `simulate`.
+        seed, backend: As in `simulate`.
         progress: Show a progress bar on stderr.
 
     Returns:
@@ -68,8 +70,8 @@ def export(
         raise ValueError("export needs a fixed-point format such as 'Q16.16', or a quantized network")
     fixed = resolve_fixed(arithmetic)
     net = quantize(net, fixed)
-    checked = check_inputs(net, inputs, steps)
-    start = init(net).variables
+    checked = check_inputs(net, inputs, steps, checks.whole_number("seed", seed, high=2**32 - 1))
+    start = init(net, seed=seed).variables
     words = _Words(fixed)
     manifest: dict[str, Any] = {
         "format": FORMAT,
@@ -81,6 +83,7 @@ def export(
         "steps": checked.steps,
         "samples": checked.batch[0] if checked.batch else None,
         "overflows": None,
+        "seed": int(seed),
         "order": [name for group in schedule.groups(start, net.projections.values()) for name in group.populations],
         "inputs": {
             name: words.add_input(name, _dense(checked.sources[name], checked.steps)[..., :channels], checked.batch)

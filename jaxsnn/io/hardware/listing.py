@@ -88,7 +88,7 @@ class _Text:
     def negate(self, a: str) -> str:
         return f"-({a})" if " " in a else f"-{a}"
 
-    def multiply(self, a: str, b: str) -> str:
+    def multiply(self, a: str, b: str, notes: Any) -> str:
         return f"round({a} * {b})"
 
     def fit(self, a: str, notes: Any) -> str:
