@@ -1,6 +1,8 @@
 """The built-in projections: a matrix, and a list of edges."""
 
-from typing import Any
+import zlib
+from dataclasses import field
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from jaxsnn._util import checks
 from jaxsnn._util.pytree import array_module, is_traced, static
 from jaxsnn.network.projection import MAX_DELAY, Projection, Synapses
+from jaxsnn.network.random_edges import draw_edges, neuron_range
 from jaxsnn.network.wiring import Edges, Matrix
 
 _USUAL_FAN_IN = 2**15 - 1
@@ -20,12 +23,15 @@ class Dense(Projection):
         source: The name of an input or a population.
         target: The name of a population.
         weights: [sources, targets]
-        delay: In whole steps.
+        delay: In whole steps. `steps_in` gives them from ms.
         port: Which of the target's ports gets the sum. By default the first.
         scale: One number that multiplies all weights.
         route: How spikes are delivered, which changes only the speed. "events" adds a row of weights per spike, and is
             the quicker while under a fifth or so of the sources fire in a step. "matrix" is a matrix product.
             "auto" leaves it to the plan.
+
+    Returns:
+        A projection, for `Network`.
 
     Example:
         >>> snn.Dense("input", "hidden", np.zeros((784, 100)), delay=2).shape
@@ -70,11 +76,14 @@ class Sparse(Projection):
         post: [edges] indices into the target. An index that is out of range is an error. If it is traced, nothing
             can be raised, and its edge is left out.
         weights: One number, or [edges].
-        delay: In whole steps: one number, or [edges].
+        delay: In whole steps: one number, or [edges]. `steps_in` gives them from ms.
         port: Which of the target's ports gets the sum. By default the first.
         scale: One number that multiplies all weights.
         route: How spikes are delivered, which changes only the speed. "events" visits the edges of the sources that
             fire, and "segment_sum" all edges. "auto" leaves it to the plan.
+
+    Returns:
+        A projection, for `Network`. `Sparse.random` draws one.
 
     Example:
         >>> ring = snn.Sparse("n", "n", pre=[0, 1, 2], post=[1, 2, 0], weights=0.5, delay=[1, 1, 4])
@@ -85,8 +94,8 @@ class Sparse(Projection):
     route: str = static()
     pre: Any
     post: Any
-    lag: Any  # each edge's index into `delays`, or None where all are equal
-    order: Any  # sorts the edges by lag and source, or None where they already are
+    lag: Any = field(repr=False)  # each edge's index into `delays`, or None where all are equal
+    order: Any = field(repr=False)  # sorts the edges by lag and source, or None where they already are
     fan_in: int = static()
 
     def __init__(
@@ -114,11 +123,62 @@ class Sparse(Projection):
                 f"and {delay.shape}; expected one length, an entry per edge"
             )
         weights = array_module(weights).broadcast_to(weights, pre.shape)
-        delays = np.flatnonzero(np.bincount(delay.ravel())) if delay.size else np.ones(1, int)
-        lag = np.searchsorted(delays, delay).astype(np.int32) if len(delays) > 1 else None
+        occurs = np.bincount(delay.ravel()) > 0
+        delays = np.flatnonzero(occurs) if delay.size else np.ones(1, int)
+        lag = (np.cumsum(occurs, dtype=np.int32) - 1)[delay] if len(delays) > 1 else None
         edges = {"pre": pre, "post": post, "lag": lag, "order": _sorting_order(pre, lag), "fan_in": _fan_in_bound(post)}
         super().__init__(source, target, weights, port=port, scale=scale, route=route, **edges)
         vars(self).update(delays=tuple(delays.tolist()))
+
+    @classmethod
+    def random(
+        cls,
+        source: str,
+        target: str,
+        pre: int | range,
+        post: int | range,
+        weights: Any,
+        delay: Any = 0,
+        *,
+        probability: float | None = None,
+        in_degree: int | None = None,
+        self_connections: bool = True,
+        seed: int = 0,
+        **options: Any,
+    ) -> Self:
+        """Draw edges by a probability or a fixed in-degree. Time and memory follow the edges, not the pairs.
+
+        Args:
+            source: The name of an input or a population.
+            target: The name of a population.
+            pre: Which neurons of the source may send: a `range`, or a number n for the first n.
+            post: Which neurons of the target may receive, likewise.
+            weights: One number, [edges], or a function `(random, pre, post)` that returns [edges] from a NumPy
+                generator and the edges' two ends, each [edges].
+            delay: In whole steps, in the same three forms.
+            probability: Each pair is connected with this probability, independently of the others.
+            in_degree: Instead, each target gets exactly this many different sources.
+            self_connections: Whether a neuron may reach itself, where the source is also the target.
+            seed: The edges follow from it together with `source`, `target`, `pre` and `post`. So one seed serves a
+                whole network: projections that differ in any of those are independent.
+            **options: `port`, `scale` and `route`, as for `Sparse`.
+
+        Returns:
+            A `Sparse` whose edges are sorted by source and then target. No pair occurs twice.
+
+        Example:
+            >>> inhibition = snn.Sparse.random("n", "n", range(80, 100), 100, -0.5, delay=1, in_degree=5)
+            >>> len(inhibition.pre), int(inhibition.pre.min())
+            (500, 80)
+        """
+        pre, post = neuron_range("pre", pre), neuron_range("post", post)
+        ends = zlib.crc32(f"{source}\0{target}\0{pre}\0{post}".encode())
+        # With a stream each, a change to the weights leaves the delays as they were.
+        for_edges, for_weights, for_delays = np.random.default_rng([checks.whole_number("seed", seed), ends]).spawn(3)
+        edges = draw_edges(for_edges, pre, post, probability, in_degree, source == target and not self_connections)
+        weights = weights(for_weights, *edges) if callable(weights) else weights
+        delay = delay(for_delays, *edges) if callable(delay) else delay
+        return cls(source, target, *edges, weights, delay, **options)
 
     @property
     def delay(self) -> Any:
@@ -156,10 +216,17 @@ class Sparse(Projection):
 
 
 def _sorting_order(pre: Any, lag: np.ndarray | None) -> Any:
-    if lag is None and not is_traced(pre) and (pre[1:] >= pre[:-1]).all():
+    if is_traced(pre):
+        return jax.numpy.lexsort((pre,) if lag is None else (pre, lag)).astype(np.int32)
+    if lag is None and (pre[1:] >= pre[:-1]).all():
         return None
-    xp = array_module(pre)
-    return xp.lexsort((pre,) if lag is None else (pre, lag)).astype(np.int32)
+    # Sorting numbers is much quicker than an argsort, so each edge's index rides in the low half of its key.
+    # `check_sizes` refuses a projection whose senders would not fit the high half.
+    keys = pre.astype(np.int64) if lag is None else lag * (np.int64(pre.max()) + 1) + pre
+    keys <<= 32
+    keys |= np.arange(len(keys), dtype=np.int32)
+    keys.sort()
+    return keys.astype(np.int32)
 
 
 def _fan_in_bound(post: Any) -> int:

@@ -1,0 +1,74 @@
+"""Random edges, in time and memory that follow the edges and not the pairs.
+
+Each rule numbers the pairs of a [source, target] matrix row by row, and returns the rising numbers of those it chose.
+"""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from jaxsnn._util import checks
+from jaxsnn._util.memory import check_memory
+
+_BYTES_PER_EDGE = 48  # at the peak, while a projection is built
+
+
+def draw_edges(
+    random: np.random.Generator, pre: range, post: range, probability: Any, in_degree: Any, skip_self: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sources and the targets of distinct edges, sorted by source. `skip_self` leaves out each i → i."""
+    if (probability is None) == (in_degree is None):
+        raise ValueError("random connections need either probability= or in_degree=, and not both")
+    if in_degree is None:
+        chosen = _by_probability(random, len(pre) * len(post), probability)
+    else:
+        chosen = _by_in_degree(random, pre, post, in_degree, skip_self)
+    sources, targets = (
+        index.astype(np.int32) * neurons.step + neurons.start
+        for index, neurons in zip(np.divmod(chosen, len(post)), (pre, post), strict=True)
+    )
+    kept = sources != targets if skip_self else slice(None)
+    return sources[kept], targets[kept]
+
+
+def neuron_range(name: str, neurons: Any) -> range:
+    """A range of neurons, from itself or from their number."""
+    if isinstance(neurons, numbers.Real):
+        return range(checks.whole_number(name, neurons, low=1))
+    if not (isinstance(neurons, range) and 0 <= neurons.start < neurons.stop <= checks.INT32_MAX and neurons.step > 0):
+        got = neurons if isinstance(neurons, range) else f"a {type(neurons).__name__}"
+        raise ValueError(f"{name} is {got}; expected a number of neurons, or a rising range such as range(800, 1000)")
+    return neurons
+
+
+def _by_probability(random: np.random.Generator, pairs: int, probability: Any) -> np.ndarray:
+    if not (isinstance(probability, numbers.Real) and 0 <= float(probability) <= 1):
+        raise ValueError(f"probability is {probability!r}; expected a number from 0 to 1")
+    _check_count(expected := pairs * float(probability))
+    # The gaps from one chosen pair to the next are geometric.
+    found, last = [np.zeros(0, np.int64)], -1
+    while probability and last < pairs:
+        gaps = random.geometric(float(probability), math.ceil(expected / 8 + 1))
+        chosen = last + np.cumsum(np.minimum(gaps, pairs + 1))
+        found.append(chosen[: np.searchsorted(chosen, pairs)])
+        last = chosen[-1]
+    return np.concatenate(found)
+
+
+def _by_in_degree(random: np.random.Generator, pre: range, post: range, in_degree: Any, skip_self: bool) -> np.ndarray:
+    barred = [skip_self and target in pre for target in post]
+    in_degree = checks.whole_number("in_degree", in_degree, high=len(pre) - any(barred))
+    _check_count(in_degree * len(post))
+    chosen = np.empty((len(post), in_degree), np.int64)
+    for column, target in enumerate(post):
+        rows = random.choice(len(pre) - barred[column], in_degree, replace=False, shuffle=False)
+        if barred[column]:
+            rows += rows >= pre.index(target)
+        chosen[column] = rows * len(post) + column
+    return np.sort(chosen, axis=None)
+
+
+def _check_count(edges: float) -> None:
+    check_memory(int(edges * _BYTES_PER_EDGE), f"drawing {edges:,.0f} edges", "connect fewer pairs")
