@@ -38,6 +38,9 @@ from .network.poisson import Poisson as Poisson
 from .network.projection import Projection as Projection
 from .network.projections import Dense as Dense
 from .network.projections import Sparse as Sparse
+from .network.units import decay_per_step as decay_per_step
+from .network.units import spikes_per_step as spikes_per_step
+from .network.units import steps_in as steps_in
 from .quant.agreement import Report as Report
 from .quant.certificate import Certificate as Certificate
 from .quant.certificate import certify as certify
