@@ -12,6 +12,8 @@ import jax.extend
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsnn._util.reprs import short_repr
+
 T = TypeVar("T")
 
 
@@ -24,8 +26,10 @@ def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
 class Node:
     """Subclasses are frozen dataclasses and pytrees. Unflattening skips their validation."""
 
+    __repr__ = short_repr
+
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True, eq=False, init="__init__" not in vars(cls))(cls)
+        dataclasses.dataclass(frozen=True, eq=False, repr=False, init="__init__" not in vars(cls))(cls)
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         fixed = [field.name for field in fields if field.metadata.get("static")]
         leaves = [field.name for field in fields if not field.metadata.get("static")]

@@ -1,16 +1,18 @@
 """The three levels of agreement between two runs: spikes, rates and the decision."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
 from jaxsnn._util import checks
+from jaxsnn._util.reprs import short_repr
 from jaxsnn.drivers.simulation import overflows_of
 from jaxsnn.engine.lanes import Carry, Lane
-from jaxsnn.quant.divergence import Divergence
-from jaxsnn.quant.wording import listing, plain, spread, verdict
+from jaxsnn.quant.divergence import Divergence, Replay
+from jaxsnn.quant.rounded_away import Counts, rounded_to_one, rounded_to_zero
+from jaxsnn.quant.wording import counted, listing, plain, spread, verdict
 
 SATURATED_SHARE = 0.9
 Columns = dict[str, np.ndarray]
@@ -18,26 +20,48 @@ Columns = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Report:
-    """How a run agrees with the float64 reference. For a batch, each measure is an array."""
+    """How a run agrees with the float64 reference, as `compare` gives it. `print` it for a summary.
 
-    spikes_identical: Any  # every neuron of every population, at every step
-    first_divergence: Any  # the first step that differs, or −1
+    Each measure is one value, or [batch] for a batch. Those from `m_min` on are None without `margins=True`, and
+    docs/certificate.md defines them.
+
+    Attributes:
+        spikes_identical: Every neuron of every population agrees at every step.
+        first_divergence: The first step that differs, or −1.
+        counts_identical: Each neuron has the same number of spikes.
+        rate_correlation: Of the neurons' counts: 1 where equal, NaN where unequal and one side is constant.
+        same_decision: None where there is no decision.
+        silent: The reference has no spike.
+        saturated: The reference's neurons fire in 90% of the steps or more.
+        decision_tied: The highest mean is shared, in either run.
+        overflows: How often a value left the format's range.
+        decision, reference_decision: The neuron with the highest mean, in each run.
+        spike_count, reference_spike_count: All spikes of each run.
+        overflows_in: The overflows by population and input.
+        counts, reference_counts: By spiking population, each neuron's spikes: [*batch, neurons].
+        arithmetic: The name of the one that was compared with float64.
+        m_min, E_accum, R, one_minus_cv, count_conservation, fragile_share, count_deviation: Predictors of
+            agreement, from how near the neurons came to their thresholds.
+        neuron_margins, neuron_R: Two of those for each neuron, by spiking population: [*batch, neurons].
+    """
+
+    spikes_identical: Any
+    first_divergence: Any
     counts_identical: Any
-    rate_correlation: Any  # of the per-neuron counts: 1 where equal, NaN where unequal and one side is constant
-    same_decision: Any  # None where there is no decision
-    silent: Any  # the reference has no spike
-    saturated: Any  # the reference's neurons fire in 90% of the steps or more
-    decision_tied: Any  # in either run
+    rate_correlation: Any
+    same_decision: Any
+    silent: Any
+    saturated: Any
+    decision_tied: Any
     overflows: Any
     decision: Any
     reference_decision: Any
     spike_count: Any
     reference_spike_count: Any
-    overflows_in: dict[str, Any]  # by population and input
+    overflows_in: dict[str, Any]
     counts: dict[str, np.ndarray]
     reference_counts: dict[str, np.ndarray]
     arithmetic: str
-    # With margins=True. docs/certificate.md defines them.
     m_min: Any
     E_accum: Any
     R: Any
@@ -45,9 +69,21 @@ class Report:
     count_conservation: Any
     fragile_share: Any
     count_deviation: Any
-    neuron_margins: Any  # by spiking population
+    neuron_margins: Any
     neuron_R: Any
-    _replay: Callable[[int | None, int], Divergence] = field(repr=False, compare=False)
+    _replay: Replay = field(repr=False, compare=False)
+
+    __repr__ = short_repr
+
+    @property
+    def rounded_to_zero(self) -> Counts:
+        """The weights and operands that the format turns to 0: by path, their `count`, `of` how many were not 0."""
+        return rounded_to_zero(self._replay.net, self._replay.arithmetic)
+
+    @property
+    def rounded_to_one(self) -> Counts:
+        """The decays and other coefficients that the format turns to 1: their `count`, `of` how many were below 1."""
+        return rounded_to_one(self._replay.net, self._replay.arithmetic)
 
     def divergence(self, sample: int | None = None) -> Divergence | None:
         """Where the spikes first differ, in one `sample` or in the batch; None if they never do.
@@ -66,7 +102,8 @@ class Report:
         names = [f.name for f in fields(self) if f.name not in skipped]
         measures = {name: vars(self)[name] for name in names[: names.index("m_min") if self.m_min is None else None]}
         found = self.divergence()
-        return plain(measures) | {"divergence": found and found.as_dict()}
+        rounded = {"rounded_to_zero": self.rounded_to_zero, "rounded_to_one": self.rounded_to_one}
+        return plain(measures) | rounded | {"divergence": found and found.as_dict()}
 
     def __str__(self) -> str:
         found = self.divergence()
@@ -80,6 +117,8 @@ class Report:
             "rate correlation": spread(self.rate_correlation, ".6f"),
             "same decision": verdict(self.same_decision),
             "overflows": overflows or 0,
+            "rounded to 0": counted(self.rounded_to_zero),
+            "rounded to 1": counted(self.rounded_to_one),
             **{name: spread(vars(self)[name]) for name in ("m_min", "E_accum", "R")},
             "1 − CV of margins": spread(self.one_minus_cv),
             "count conservation": spread(self.count_conservation, ".6f"),

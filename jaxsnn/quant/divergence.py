@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxsnn._util import checks
+from jaxsnn._util.reprs import short_repr
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.watchers import REFERENCE, LastComparison
@@ -35,6 +36,8 @@ class Window:
     voltages: tuple[np.ndarray, ...]  # of the diverging neuron, as real numbers
     neurons: np.ndarray  # its neighbours by index
     rasters: tuple[np.ndarray, ...]  # [steps, neurons]
+
+    __repr__ = short_repr
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,10 @@ def spread(values: Any, style: str = ".4g") -> str | None:
     return ", ".join(parts + [f"undefined for {len(values) - len(known):,}"] * (len(known) < len(values)))
 
 
+def counted(by_path: Mapping[str, Mapping[str, int]]) -> str | None:
+    return ", ".join(f"{path} ({each['count']:,} of {each['of']:,})" for path, each in by_path.items()) or None
+
+
 def plain(measures: Mapping[str, Any]) -> dict[str, Any]:
     """Python numbers and lists, with None for NaN and the infinities, which JSON lacks."""
 
