@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxsnn.arithmetic.ops import Ops
 from jaxsnn.models.lif import LIF
-from jaxsnn.network.neuron import Parameter, parameter
+from jaxsnn.network.neuron import Parameter, initial_values, parameter
 
 
 class AdaptiveLIF(LIF):
@@ -22,6 +22,7 @@ class AdaptiveLIF(LIF):
         adaptation_decay: The part of w that is left after a step.
         coupling: The part of v that is added to w in every step.
         jump: What a spike adds to w.
+        initial_w: w before the first step. None is 0.
         decay: The part of v that is left after a step.
         bias: What is added to v in every step.
         initial_v: v before the first step. None is 0.
@@ -39,9 +40,10 @@ class AdaptiveLIF(LIF):
     adaptation_decay: Parameter = parameter("coefficient", default=0.95, decay=True)
     coupling: Parameter = parameter("coefficient", default=0.0)
     jump: Parameter = parameter("state", default=0.1)
+    initial_w: Parameter = parameter("state", default=None)
 
     def start(self, c: SimpleNamespace) -> Mapping[str, Any]:
-        return {**super().start(c), "w": 0.0}
+        return {**super().start(c), **initial_values(c, w=0.0)}
 
     def step(self, ops: Ops, c: SimpleNamespace, state: SimpleNamespace, inputs: SimpleNamespace) -> Mapping[str, Any]:
         results = super().step(ops, c, state, SimpleNamespace(current=inputs.current - state.w))

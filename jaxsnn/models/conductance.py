@@ -1,19 +1,48 @@
-"""A conductance-based integrate-and-fire neuron in physical units: ms, mV, nF and µS."""
+"""A conductance-based integrate-and-fire neuron in physical units: ms, mV, nA, nF and µS."""
 
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from jaxsnn.arithmetic.ops import Ops
-from jaxsnn.network.neuron import Countdown, Neuron, Operand, Parameter, option, parameter
+from jaxsnn.models.physical import Physical, biased, spike_and_hold
+from jaxsnn.network.neuron import Countdown, Operand, Parameter, initial_values, option, parameter
 from jaxsnn.network.units import decay_per_step, steps_in
 
 
-class Conductance(Neuron):
-    """C dv/dt = g_L (rest − v) + g_e (E_e − v) + g_i (E_i − v), exact for each step's conductances.
+class Conductance(Physical):
+    """C dv/dt = g_L (rest − v) + g_e (E_e − v) + g_i (E_i − v) + bias, exact for each step's conductances.
 
-    Weights are conductance jumps at the ports "excitatory" and "inhibitory". A spike sets v to `reset`
-    for `refractory` ms, while the conductances go on. `damping` divides the gradient of v's increment.
+    Weights are conductance jumps at the ports "excitatory" and "inhibitory".
+
+    Args:
+        size: The number of neurons. Each parameter is one number, or has shape [size].
+        capacitance: C, in nF.
+        leak: g_L, in µS.
+        rest: In mV.
+        reset: v after a spike, in mV.
+        threshold: The neuron spikes where u reaches it, in mV.
+        excitatory_reversal: E_e, in mV.
+        inhibitory_reversal: E_i, in mV.
+        excitatory_tau: The time constant of g_e, in ms.
+        inhibitory_tau: The time constant of g_i, in ms.
+        initial_g_e: g_e before the first step, in µS. None is 0.
+        initial_g_i: g_i before the first step, in µS. None is 0.
+        initial_v: v before the first step. None is `rest`.
+        bias: A constant current in nA. None is 0.
+        refractory: The least time from one spike to the next, in ms. Meanwhile v stays at `reset`, while the
+            conductances go on.
+        dt: The length of a step in ms.
+        damping: Divides the gradient of v's increment.
+        reset_gradient: Gradients pass through the reset.
+
+    Returns:
+        A population that sends spikes, and has the variables u (before the reset), v, g_e and g_i.
+
+    Example:
+        >>> net = snn.Network({"n": snn.Conductance(2, bias=[0.5, 1.0])})
+        >>> snn.simulate(net, None, "Q16.16", steps=1000).counts["n"].tolist()
+        [0, 3]
     """
 
     ports: ClassVar[tuple[str, ...]] = ("excitatory", "inhibitory")
@@ -28,8 +57,9 @@ class Conductance(Neuron):
     inhibitory_reversal: Parameter = parameter("state", default=-80.0)
     excitatory_tau: Parameter = parameter("coefficient", default=2.0, positive=True)
     inhibitory_tau: Parameter = parameter("coefficient", default=6.0, positive=True)
+    initial_g_e: Parameter = parameter("state", default=None)
+    initial_g_i: Parameter = parameter("state", default=None)
     refractory: float = option(default=1.2)
-    dt: float = option(default=0.1)
     damping: float = option(default=1.0)
     reset_gradient: bool = option(default=False)
 
@@ -43,17 +73,14 @@ class Conductance(Neuron):
         }
 
     def start(self, c: SimpleNamespace) -> Mapping[str, Any]:
-        return {"v": c.rest, "g_e": 0.0, "g_i": 0.0, "countdown": Countdown()}
+        return initial_values(c, v=c.rest, g_e=0.0, g_i=0.0, countdown=Countdown())
 
     def step(self, ops: Ops, c: SimpleNamespace, state: SimpleNamespace, inputs: SimpleNamespace) -> Mapping[str, Any]:
-        v, free = state.v, state.countdown.free
+        v = state.v
         g_e = ops.fit(c.excitatory_decay * state.g_e + inputs.excitatory)
         g_i = ops.fit(c.inhibitory_decay * state.g_i + inputs.inhibitory)
         current = c.leak * (c.rest - v) + g_e * (c.excitatory_reversal - v) + g_i * (c.inhibitory_reversal - v)
         # This equals (v∞ − v)(1 − exp(−dt G / C)), with no division by the total conductance G.
-        increment = c.gain * current * ops.phi(c.gain * (c.leak + g_e + g_i))
-        u = ops.fit(ops.select(free, v + ops.damp(increment, self.damping), c.reset))
-        spikes = ops.fires(u, c.threshold, enabled=free)
-        v = ops.select(spikes, c.reset, u, gradient=self.reset_gradient)
-        countdown = state.countdown.after(spikes, c.refractory)
-        return {"u": u, "v": v, "g_e": g_e, "g_i": g_i, "spikes": spikes, "countdown": countdown}
+        increment = c.gain * biased(c, current) * ops.phi(c.gain * (c.leak + g_e + g_i))
+        u = v + ops.damp(increment, self.damping)
+        return {**spike_and_hold(ops, c, state, u, self.reset_gradient), "g_e": g_e, "g_i": g_i}

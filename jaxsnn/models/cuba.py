@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxsnn.arithmetic.ops import Ops
 from jaxsnn.models.lif import LIF, Leaky
-from jaxsnn.network.neuron import Neuron, Parameter, parameter
+from jaxsnn.network.neuron import Neuron, Parameter, initial_values, parameter
 
 
 class _Synapse(Neuron):
@@ -14,9 +14,10 @@ class _Synapse(Neuron):
 
     current_decay: Parameter = parameter("coefficient", default=0.8, decay=True)
     current_bias: Parameter = parameter("state", default=None)
+    initial_i: Parameter = parameter("state", default=None)
 
     def start(self, c: SimpleNamespace) -> Mapping[str, Any]:
-        return {**super().start(c), "i": 0.0}
+        return {**super().start(c), **initial_values(c, i=0.0)}
 
     def step(self, ops: Ops, c: SimpleNamespace, state: SimpleNamespace, inputs: SimpleNamespace) -> Mapping[str, Any]:
         i = c.current_decay * state.i + inputs.current
@@ -31,6 +32,7 @@ class CubaLIF(_Synapse, LIF):
         size: The number of neurons. Each parameter is one number, or has shape [size].
         current_decay: The part of the current i that is left after a step.
         current_bias: What is added to i in every step. None is 0.
+        initial_i: i before the first step. None is 0.
         decay: The part of v that is left after a step.
         bias: What is added to v in every step.
         initial_v: v before the first step. None is 0.
@@ -53,6 +55,7 @@ class CubaLeaky(_Synapse, Leaky):
         size: The number of neurons. Each parameter is one number, or has shape [size].
         current_decay: The part of the current i that is left after a step.
         current_bias: What is added to i in every step. None is 0.
+        initial_i: i before the first step. None is 0.
         decay: The part of v that is left after a step.
         bias: What is added to v in every step.
         initial_v: v before the first step. None is 0.

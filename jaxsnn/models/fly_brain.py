@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxsnn._util.pytree import array_module
 from jaxsnn.arithmetic.ops import Ops
+from jaxsnn.models.physical import synaptic_coupling
 from jaxsnn.network.network import Network
-from jaxsnn.network.neuron import Countdown, Neuron, Operand, Parameter, option, parameter
+from jaxsnn.network.neuron import Countdown, Neuron, Operand, Parameter, initial_values, option, parameter
 from jaxsnn.network.projections import Sparse
 from jaxsnn.network.units import decay_per_step, steps_in
 
@@ -29,6 +29,19 @@ class FlyNeuron(Neuron):
 
     It spikes where u > threshold, and u and g are then 0. Input to the ports "g" and "u" is added after
     the threshold test, and is dropped from the step of a spike until `refractory` steps later.
+
+    Args:
+        size: The number of neurons. Each parameter is one number, or has shape [size].
+        membrane_tau: In ms.
+        synapse_tau: In ms.
+        threshold: In mV above rest.
+        refractory: The fewest steps from one spike to the next.
+        initial_u: u before the first step. None is 0.
+        initial_g: g before the first step. None is 0.
+        dt: The length of a step in ms.
+
+    Returns:
+        A population that sends spikes, and has the variables u and g.
     """
 
     ports: ClassVar[tuple[str, ...]] = ("g", "u")
@@ -37,22 +50,20 @@ class FlyNeuron(Neuron):
     synapse_tau: Parameter = parameter("coefficient", default=5.0, positive=True)
     threshold: Parameter = parameter("state", default=7.0)
     refractory: Parameter = parameter("steps", default=22)
+    initial_u: Parameter = parameter("state", default=None)
+    initial_g: Parameter = parameter("state", default=None)
     dt: float = option(default=DT_MS)
 
     def operands(self) -> Mapping[str, Operand]:
-        decay = decay_per_step(self.membrane_tau, self.dt)
-        gap = self.dt / self.synapse_tau - self.dt / self.membrane_tau
-        xp = array_module(gap)
-        gap = xp.where(gap == 0, 1e-30, gap)  # equal time constants are the limit of unequal ones
         return {
             **self.operands_without("membrane_tau", "synapse_tau"),
-            "decay": Operand("coefficient", decay),
+            "decay": Operand("coefficient", decay_per_step(self.membrane_tau, self.dt)),
             "g_decay": Operand("coefficient", decay_per_step(self.synapse_tau, self.dt)),
-            "coupling": Operand("coefficient", decay * self.dt / self.membrane_tau * -xp.expm1(-gap) / gap),
+            "coupling": Operand("coefficient", synaptic_coupling(self.membrane_tau, self.synapse_tau, self.dt)),
         }
 
     def start(self, c: SimpleNamespace) -> Mapping[str, Any]:
-        return {"u": 0.0, "g": 0.0, "countdown": Countdown()}
+        return initial_values(c, u=0.0, g=0.0, countdown=Countdown())
 
     def step(self, ops: Ops, c: SimpleNamespace, state: SimpleNamespace, inputs: SimpleNamespace) -> Mapping[str, Any]:
         free = state.countdown.free
@@ -70,8 +81,13 @@ class FlyNeuron(Neuron):
 def fly_brain_network(graph: "Connectome", stimulated: ArrayLike, silenced: ArrayLike = ()) -> Network:
     """The population "brain". Input channel k drives the neuron with the id `stimulated[k]`.
 
-    Stimulated neurons have no refractory period. Silencing cuts a neuron's outgoing edges only, so it
-    still hears the others and may fire.
+    Args:
+        graph: The connectome, whose weights are signed numbers of synapses.
+        stimulated: Ids, [channels]. These neurons have no refractory period.
+        silenced: Ids, [any number]. Their outgoing edges are cut, so they still hear the others and may fire.
+
+    Returns:
+        A network of `FlyNeuron`s with steps of 0.1 ms.
     """
     driven, size = graph.index(stimulated), len(graph.ids)
     refractory = np.full(size, steps_in(REFRACTORY_MS, DT_MS))

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from jaxsnn.arithmetic.ops import Ops, Value
-from jaxsnn.network.neuron import Countdown, Neuron, Parameter, option, parameter
+from jaxsnn.network.neuron import Countdown, Neuron, Parameter, initial_values, option, parameter
 
 
 class _Membrane(Neuron):
@@ -14,7 +14,7 @@ class _Membrane(Neuron):
     initial_v: Parameter = parameter("state", default=None)
 
     def start(self, c: SimpleNamespace) -> Mapping[str, Any]:
-        return {"v": vars(c).get("initial_v", 0.0)}
+        return initial_values(c, v=0.0)
 
 
 class Spiking(_Membrane):

@@ -154,6 +154,11 @@ class Neuron(Node):
         raise NotImplementedError
 
 
+def initial_values(c: SimpleNamespace, **defaults: Any) -> dict[str, Any]:
+    """The first value of each variable x: the operand `initial_x` where there is one, or else its default."""
+    return {name: vars(c).get(f"initial_{name}", default) for name, default in defaults.items()}
+
+
 class Countdown(NamedTuple):
     """A refractory period, as a variable that a model keeps. `start` gives `Countdown()`.
 
