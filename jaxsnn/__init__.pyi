@@ -25,6 +25,8 @@ from .models.adaptive import AdaptiveLIF as AdaptiveLIF
 from .models.conductance import Conductance as Conductance
 from .models.cuba import CubaLeaky as CubaLeaky
 from .models.cuba import CubaLIF as CubaLIF
+from .models.current_lif import CurrentLIF as CurrentLIF
+from .models.izhikevich import Izhikevich as Izhikevich
 from .models.lif import LIF as LIF
 from .models.lif import Leaky as Leaky
 from .network.events import Events as Events

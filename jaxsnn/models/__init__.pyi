@@ -4,8 +4,10 @@ from .conductance import Conductance as Conductance
 from .corpus import corpus_network as corpus_network
 from .cuba import CubaLeaky as CubaLeaky
 from .cuba import CubaLIF as CubaLIF
+from .current_lif import CurrentLIF as CurrentLIF
 from .fly_brain import FlyNeuron as FlyNeuron
 from .fly_brain import fly_brain_network as fly_brain_network
+from .izhikevich import Izhikevich as Izhikevich
 from .lif import LIF as LIF
 from .lif import Leaky as Leaky
 from .lif_connectome import connectome_network as connectome_network
