@@ -107,7 +107,7 @@ def test_sums_stay_exact_far_past_32_bits(kind, dtype):
         if kind == "dense"
         else snn.Sparse("input", "a", pre, post, weights.ravel() / 65536)
     )
-    inputs = signal / 65536 if dtype is float else np.maximum(signal, -(2**31) + 1).astype(dtype)
+    inputs = signal / 65536 if dtype is float else np.minimum(abs(signal.astype(int)), 2**31 - 1).astype(dtype)
     signal = signal if dtype is float else inputs.astype(int)
     run = snn.simulate(snn.Network({"a": snn.Leaky(3)}, {"in": projection}), inputs, fmt, record="a.v")
     exact = (signal.astype(object) @ weights.astype(object))[0] >> (16 if dtype is float else 0)
