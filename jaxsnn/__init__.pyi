@@ -37,6 +37,8 @@ from .network.neuron import Operand as Operand
 from .network.neuron import option as option
 from .network.neuron import parameter as parameter
 from .network.poisson import Poisson as Poisson
+from .network.poisson import PoissonCounts as PoissonCounts
+from .network.poisson import poisson_mean as poisson_mean
 from .network.projection import Projection as Projection
 from .network.projections import Dense as Dense
 from .network.projections import Sparse as Sparse

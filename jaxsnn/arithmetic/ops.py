@@ -100,7 +100,8 @@ class Ops:
 
     def exact(self, integers: Array, fraction_bits: int, low: int, high: int) -> Value:
         """`integers` / 2^`fraction_bits`, for int32 from `low` to `high` that are the same in every arithmetic."""
-        return Value(self, self.arithmetic.exact(integers, fraction_bits, low, high))
+        # Like a coefficient, it is one word in a format of its own, so a product takes it as it is.
+        return Value(self, self.arithmetic.exact(integers, fraction_bits, low, high), "coefficient")
 
     def bits(self, purpose: str) -> Array:
         if self.stream is None:

@@ -1,5 +1,6 @@
 """Turning a network's real numbers into the stored values of an arithmetic."""
 
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, Literal
 
@@ -37,14 +38,23 @@ class Encoded(Node):
 
     def load(self, ops: Ops) -> SimpleNamespace:
         """The operands as a model's step takes them."""
-        loaded = {key: ops.load(self.operands[key], role) for key, role in self.roles if role != "steps"}
-        return SimpleNamespace(**self.operands | loaded)
+        return load_operands(ops, self.operands, dict(self.roles))
 
     def __getattr__(self, name: str) -> Any:
         try:
             return vars(self)["operands"][name]
         except KeyError:
             raise AttributeError(name) from None
+
+
+def load_operands(ops: Ops, operands: Mapping[str, Any], roles: Mapping[str, Any]) -> SimpleNamespace:
+    """Operands as a step takes them. Those named table[00], table[01] and so on arrive as one tuple, `table`."""
+    loaded: dict[str, Any] = {}
+    for key, stored in sorted(operands.items()):
+        value = stored if roles[key] == "steps" else ops.load(stored, roles[key])
+        name, bracket, _ = key.partition("[")
+        loaded[name] = (*loaded.get(name, ()), value) if bracket else value
+    return SimpleNamespace(**loaded)
 
 
 def take_neurons(tree: Any, size: int, some: slice | np.ndarray) -> Any:

@@ -167,7 +167,7 @@ def narrowest_kind(values: Any, arithmetic: Arithmetic) -> Kind:
     if isinstance(values, Real):
         return None
     if isinstance(values, Poisson):
-        return np.dtype(bool)
+        return _kind_holding(0, values.highest)
     if isinstance(values, Events) or values.dtype == bool or is_traced(values):
         return kind_for(values.dtype)
     integers = jnp.issubdtype(values.dtype, jnp.integer)
@@ -176,6 +176,10 @@ def narrowest_kind(values: Any, arithmetic: Arithmetic) -> Kind:
         0 <= low <= high <= 255 and arithmetic.holds(int(high)) and (values == np.floor(values)).all()
     ):
         return None
+    return _kind_holding(low, high)
+
+
+def _kind_holding(low: float, high: float) -> Kind:
     return np.dtype(np.int32 if low < 0 or high > 255 else np.uint8 if high > 1 else bool)
 
 

@@ -34,7 +34,9 @@ def accumulator_bits(net: Network, inputs: Inputs, fmt: Fixed) -> int:
 
 def _highest_count(source: Any, fmt: Fixed) -> int | None:
     """The most spikes that a channel has in a step; None for real values."""
-    if isinstance(source, Poisson) or source.dtype == bool:
+    if isinstance(source, Poisson):
+        return source.highest
+    if source.dtype == bool:
         return 1
     if isinstance(source, Events):
         return int(np.unique([source.step, source.sample, source.neuron], axis=1, return_counts=True)[1].max())

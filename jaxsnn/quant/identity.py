@@ -26,11 +26,12 @@ from jaxsnn.arithmetic.ops import Ops, Value
 from jaxsnn.arithmetic.stream import Key, Stream
 from jaxsnn.arithmetic.surrogates import FastSigmoid
 from jaxsnn.drivers.simulation import simulate
+from jaxsnn.engine.encoding import load_operands
 from jaxsnn.models.lif import Leaky
 from jaxsnn.network.events import Events
 from jaxsnn.network.network import Network
 from jaxsnn.network.neuron import Countdown, Neuron
-from jaxsnn.network.poisson import Poisson
+from jaxsnn.network.poisson import Poisson, PoissonCounts
 from jaxsnn.network.projections import Dense, Sparse
 
 _CONNECTION = ("source", "target", "port", "delay", "weights", "scale")
@@ -38,6 +39,7 @@ _KNOWN_BY = {
     Dense: _CONNECTION,
     Sparse: (*_CONNECTION, "pre", "post"),
     Events: ("step", "neuron", "sample", "shape"),
+    PoissonCounts: ("table", "key", "sample"),
     Poisson: ("chance", "key", "sample"),
 }
 _ROLE_MARKS = {"state": 1.0, "coefficient": 0.9375, "weight": 0.875}
@@ -164,8 +166,8 @@ def _probed_step(model: Neuron, gradient: bool) -> tuple[Callable[..., Any], Any
     def load(operands: dict[str, Any], clock: Any) -> tuple[Ops, SimpleNamespace]:
         stream = Stream(Key(np.uint32(0), np.uint32(0)), "", clock, np.arange(model.size, dtype=np.int32))  # type: ignore[arg-type]
         ops = Ops(_Marking(dtype, FastSigmoid() if gradient else None), {}, clock, stream)
-        c = {key: jnp.asarray(x) if roles[key] == "steps" else ops.load(x, roles[key]) for key, x in operands.items()}  # type: ignore[arg-type]
-        return ops, SimpleNamespace(**c)
+        given = {key: jnp.asarray(x) if roles[key] == "steps" else x for key, x in operands.items()}
+        return ops, load_operands(ops, given, roles)
 
     def step(reals: Any, counts: Any, operands: dict[str, Any]) -> Any:
         ops, c = load(operands, counts["clock"])
