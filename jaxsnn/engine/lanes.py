@@ -21,6 +21,7 @@ from jaxsnn.engine.backend import Backend
 from jaxsnn.engine.delays import Signal
 from jaxsnn.engine.feeds import Feed, Inputs, make_feed, widen
 from jaxsnn.engine.program import Program, build
+from jaxsnn.engine.stacked_inputs import StackedPoisson
 from jaxsnn.engine.state import State
 from jaxsnn.network.network import Network
 
@@ -120,8 +121,9 @@ def _lane(
 ) -> tuple[Program, dict[str, Feed], Lane]:
     arithmetic, batch = net.encoding, inputs.batch
     assert arithmetic is not None
-    # Configurations share their inputs, which are then read, drawn and weighted only once.
-    batch, fed = ((stack, *batch), (1, *batch)) if stack else (batch, batch)
+    # Configurations that share their inputs have them read, drawn and weighted only once.
+    shared = not any(isinstance(source, StackedPoisson) for source in inputs.sources.values())
+    batch, fed = ((stack, *batch), (1 if shared else stack, *batch)) if stack else (batch, batch)
     if stack is None:
         _refuse_stacked(net)
     net = evolve(net, populations=jax.tree.map(functools.partial(_with_rank, len(batch) + 1), net.populations))

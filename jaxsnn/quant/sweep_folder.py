@@ -21,7 +21,7 @@ class SweepFolder:
         self.manifest = self.path / "sweep.json"
 
     def open(
-        self, settings: Settings, old_settings: Callable[[], Settings], tile: int, size: int
+        self, settings: Settings, old_settings: Callable[[], Settings], tile: int
     ) -> tuple[int, dict[int, Columns], bool]:
         """Start or resume, in a folder that the caller has claimed.
 
@@ -29,7 +29,7 @@ class SweepFolder:
             The tile size, which a sweep keeps on any machine; the finished tiles; and whether the folder is of
             format 1, in which case it was compared with `old_settings()`.
         """
-        begun = any(self.path.glob("tile-*.npz"))
+        begun = [int(file.stem.removeprefix("tile-")) for file in self.path.glob(f"tile-{'[0-9]' * 9}.npz")]
         saved = self._read_manifest() if self.manifest.exists() else None
         if not begun:  # so a sweep that failed at once can be mended and run again
             self.record(settings, tile)
@@ -38,7 +38,8 @@ class SweepFolder:
             raise ValueError(f"{self.path} has tiles but no sweep.json to tell their settings; use another folder")
         recorded, tile, old = saved
         refuse_other(self.path, differences(recorded, old_settings() if old else settings))
-        return tile, {first: done for first in range(0, size, tile) if (done := self._load(first))}, old
+        tiles = {first: done for first in begun if (done := self._load("tile", first))}
+        return tile, {first: done | self._load("added", first) for first, done in tiles.items()}, old
 
     def _read_manifest(self) -> tuple[Settings, int, bool]:
         try:
@@ -60,16 +61,19 @@ class SweepFolder:
             refuse_other(self.path, ["a neuron or projection of your own"])
         self.record(settings, tile)
 
-    def _load(self, first: int) -> Columns | None:
-        """The tile that starts at configuration `first`, or None if it has to be run."""
+    def _load(self, kind: str, first: int) -> Columns:
+        """A file of the tile that starts at configuration `first`. One that is missing or damaged has no columns."""
         try:
-            with self._file(first).open("rb") as file, np.load(file) as saved:
+            with self._file(kind, first).open("rb") as file, np.load(file) as saved:
                 return dict(saved)
         except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError):
-            return None
+            return {}
 
     def save(self, first: int, columns: Columns) -> None:
-        write_arrays(self._file(first), columns)
+        """A finished tile is never written over. The columns that it lacks go into a second file."""
+        kept = self._load("tile", first)
+        new = {name: column for name, column in columns.items() if name not in kept}
+        write_arrays(self._file("added" if kept else "tile", first), new)
 
-    def _file(self, first: int) -> Path:
-        return self.path / f"tile-{first:09d}.npz"
+    def _file(self, kind: str, first: int) -> Path:
+        return self.path / f"{kind}-{first:09d}.npz"

@@ -1,7 +1,8 @@
-"""Compare two arithmetics over a grid of parameters."""
+"""Run many configurations, and gather a table of what each gave."""
 
 import functools
 import math
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -15,35 +16,35 @@ from jaxsnn._util.console import progress_bar
 from jaxsnn._util.files import PathLike
 from jaxsnn._util.locks import claim
 from jaxsnn.arithmetic.base import Arithmetic
-from jaxsnn.arithmetic.intervals import Interval
-from jaxsnn.arithmetic.names import resolve_fixed
 from jaxsnn.arithmetic.watchers import REFERENCE
 from jaxsnn.backends.job import check_request
 from jaxsnn.backends.selection import tile_limit
-from jaxsnn.drivers import host
-from jaxsnn.engine import lanes
-from jaxsnn.engine.encoding import encode
-from jaxsnn.engine.feeds import check_inputs
+from jaxsnn.drivers.recording import Record
 from jaxsnn.io import version_1
-from jaxsnn.network.network import Network, require_host
+from jaxsnn.network.network import Network
 from jaxsnn.network.variables import decision_path
 from jaxsnn.quant import identity
-from jaxsnn.quant.agreement import Columns, measure
-from jaxsnn.quant.certificate import CERTIFICATE_COLUMNS, measure_certificate
-from jaxsnn.quant.comparison import lanes_for
-from jaxsnn.quant.grids import Grid, GridSpec
-from jaxsnn.quant.margins import measure_margins
+from jaxsnn.quant.agreement import Columns
+from jaxsnn.quant.configurations import Configurations, Tile
+from jaxsnn.quant.grids import GridSpec, stack_network
+from jaxsnn.quant.own_measure import Measure, OwnMeasure
+from jaxsnn.quant.sweep_columns import TileRunner, rate_columns
 from jaxsnn.quant.sweep_folder import SweepFolder
 
 _PROBED_CONFIGURATIONS = 1024
 
 
 def sweep(
-    net: Network,
-    inputs: Any,
-    grid: GridSpec,
-    arithmetic: str | Arithmetic = "Q16.16",
+    net: Network | Sequence[Network] | Mapping[Any, Network] | None,
+    inputs: Any = None,
+    grid: GridSpec = None,
+    arithmetic: str | Arithmetic | Sequence[str | Arithmetic] = "Q16.16",
     *,
+    seed: int | Sequence[int] | None = None,
+    measure: Measure | None = None,
+    record: str | Record | Iterable[str | Record] | None = None,
+    mean: str | Iterable[str] = (),
+    reference: bool = True,
     decision: str | None = None,
     margins: bool = False,
     certify: bool = False,
@@ -54,14 +55,23 @@ def sweep(
     chunk: int | None = None,
     progress: bool | str = True,
 ) -> pd.DataFrame:
-    """`compare` for every combination of the grid's values: a row each, and per sample of a batch.
+    """`compare` for many configurations: a row each, and per sample of a batch.
 
     Args:
-        net: The network whose parameters the grid varies.
+        net: The network, or a list of networks with the same populations to sweep over. A dict also labels them.
         inputs: As in `simulate`: [steps, channels] or [batch, steps, channels], `Events`, `Poisson`, a dict or None.
-        grid: Values by path, such as {"hidden.decay": [0.8, 0.9]}. A tuple of paths moves them together.
-            Where each value is an array, the table has its index.
-        arithmetic: What to compare with float64. "float64" itself runs once, for its counts and decisions.
+        grid: Lists of values by name, such as {"hidden.decay": [0.8, 0.9]}, for every combination of them. A tuple of
+            names moves them together. Or a DataFrame or a list of dicts, with a row for each configuration. A name is
+            a parameter's path, "input.probability" for a `Poisson` input, or "network", "inputs", "arithmetic",
+            "rounding" or "seed", which replace those arguments. It may be empty if an argument is a list.
+        arithmetic: What to compare with float64, or a list to sweep over. "float64" itself runs only once.
+        seed: Of noise and stochastic rounding. A list is swept over, and each seed also re-seeds `Poisson` inputs.
+        measure: Takes the `Run` of one configuration and sample, and returns numbers by name. Each becomes a column,
+            with a "reference_" column for float64. It runs under vmap. The run has no state, and its traces are
+            real values in every arithmetic.
+        record: The traces that `measure` reads, as in `simulate`.
+        mean: The means that `measure` reads, as in `simulate`.
+        reference: False runs the arithmetic alone, and leaves out the columns that need float64.
         decision: The population, or a variable such as "out.u", whose highest total is the decision.
         margins: Add the columns m_min, E_accum, R, one_minus_cv, count_conservation, fragile_share and
             count_deviation.
@@ -75,80 +85,108 @@ def sweep(
         progress: Whether to show a progress bar, or its label.
 
     Returns:
-        A table with a column for each of the grid's paths, `sample` for a batch, and the measures of `compare`.
-        The grid's last axis changes fastest.
+        A table with a column for everything that varies, `sample` for a batch, the measures of `compare`, and each
+        spiking population's `rate_<name>` in spikes per neuron and step. Arrays, inputs and networks are given by
+        their index or label. The grid's last axis changes fastest, and the lists among the arguments slowest.
+
+    Example:
+        >>> net = snn.Network({"n": snn.LIF(1, decay=0.9)})
+        >>> total = lambda run: {"total": run.counts["n"].sum()}
+        >>> table = snn.sweep(net, None, {"n.bias": [0.11, 0.3]}, ["Q4.4", "Q8.8"], steps=100, measure=total)
+        >>> table[["arithmetic", "n.bias", "total", "reference_total"]].values.tolist()
+        [['Q4.4', 0.11, 0, 4], ['Q4.4', 0.3, 20, 25], ['Q8.8', 0.11, 3, 4], ['Q8.8', 0.3, 25, 25]]
     """
-    require_host("sweep", net, inputs)
-    arithmetics = lanes_for(net, arithmetic, margins)
-    interval = Interval(resolve_fixed(arithmetic)) if certify else None
-    path = decision_path(net, decision)
-    request = check_request(backend, chunk)
-    points = Grid(net, grid)
-    for each in arithmetics:
-        points.check_fits(each)
+    if measure is None and (record or mean):
+        raise ValueError("record= and mean= gather what a measure reads; pass measure= as well")
     with REFERENCE.precision(), ExitStack() as stack:
-        inputs = check_inputs(net, inputs, steps)
-        samples = math.prod(inputs.batch)
-        options = {
-            "arithmetic": str(arithmetics[-1]),
-            "decision": path,
-            "margins": bool(margins),
-            "certify": bool(certify),
-        }
-        settings = functools.cache(functools.partial(_describe, points, inputs, options))
-        identity.recompile_edited_neurons(net)
+        points = Configurations(net, inputs, grid, arithmetic, seed, steps)
+        first, batch = points.networks[0], points.inputs[0].batch
+        own = None if measure is None else OwnMeasure(measure, first, points.inputs[0], record, mean)
+        options = decision_path(first, decision), bool(reference), bool(margins), bool(certify)
+        runner = TileRunner(points, check_request(backend, chunk), *options, own)
+        settings = functools.cache(functools.partial(_describe, runner))
+        for each in points.networks:
+            identity.recompile_edited_neurons(each)
         hosts.require_same("sweep", lambda: settings() | {"tile": tile, "folder": folder is not None})
         if tile is None:
-            tile = parallel.spread_tile_size(points.size, tile_limit(net, samples, points.own_weights))
-        tile = min(checks.whole_number("tile", tile, low=1), points.size)
+            limit = tile_limit(first, math.prod(batch), points.own_weights)
+            tile = points.tile_size(min(limit, own.tile_limit) if own else limit)
+        tile = min(checks.whole_number("tile", tile, low=1), points.grid.size)
         store, old = None, False
-        tiles: dict[int, Columns] = {}
+        done: dict[int, Columns] = {}
         if folder is not None:
             store = SweepFolder(folder)
-            old_settings = functools.partial(version_1.sweep_settings, net, inputs, points.paths, **options)
-            open_store = functools.partial(store.open, settings(), old_settings, tile, points.size)
+            open_store = functools.partial(store.open, settings(), functools.partial(_describe_as_0_3, runner), tile)
             stack.enter_context(claim(folder))
-            tile, tiles, old = hosts.from_first(open_store)
+            tile, done, old = hosts.from_first(open_store)
+        tiles = points.tiles(tile)
+        if own:
+            hosts.from_each(lambda: own.check_memory(max(each.width for each in tiles.values())))
+        done = {number: done[number] for number in tiles if number in done}
         label = progress if isinstance(progress, str) else "Sweeping"
-        with progress_bar(label, points.size, bool(progress) and hosts.is_first()) as tick:
+        with progress_bar(label, points.grid.size, bool(progress) and hosts.is_first()) as tick:
 
-            def run_tile(first: int) -> Columns:
-                count = min(tile, points.size - first)
-                # A short last tile repeats its last configuration, so that all tiles compile once.
-                stacked = points.network(np.minimum(first + np.arange(tile), points.size - 1))
-                watch = lanes.Watch({}, () if path is None else (path,))
-                share = jax.process_count() * count / inputs.steps / (2 if certify else 1)
-
-                def run(*arithmetics: Arithmetic) -> tuple[lanes.Setup, lanes.Carry]:
-                    nets = [encode(stacked, each) for each in arithmetics]
-                    setup, start = lanes.prepare(nets, inputs, watch, stack=tile)
-                    return setup, host.drive(setup, start, inputs.steps, request, lambda s: tick(share * s.steps))
-
-                # The certificate goes first, since it may refuse the network.
-                proof = measure_certificate(*run(interval), inputs.steps) if interval else {}
-                setup, end = run(*arithmetics)
-                found = measure(end, path, inputs.steps) | (measure_margins(setup, end) if margins else {})
-                found |= {name: proof[name] for name in CERTIFICATE_COLUMNS if name in proof}
-                return {name: x[:count].ravel() for name, x in found.items() if not isinstance(x, dict)}
+            def run_tile(number: int) -> Columns:
+                return runner.columns(tiles[number], lambda count: tick(jax.process_count() * count))
 
             if store and old:
-                check = tiles and any(map(is_computation, settings().values()))
-                saved, rerun = (tiles[min(tiles)], run_tile(min(tiles))) if check else ({}, {})
+                check = done and any(map(is_computation, settings().values()))
+                saved, rerun = (done[min(done)], run_tile(min(done))) if check else ({}, {})
                 hosts.from_first(functools.partial(store.upgrade, settings(), tile, saved, rerun))
-            tick(sum(min(tile, points.size - first) for first in tiles))
-            missing = [first for first in range(0, points.size, tile) if first not in tiles]
-            for first, done in zip(missing, parallel.spread_tiles(run_tile, missing), strict=True):
-                tiles[first] = done
+            # Tiles that were saved before tables had rates are run again, for those columns alone.
+            rates = rate_columns(first).keys()
+            missing = [number for number in tiles if number not in done or not rates <= done[number].keys()]
+            tick(points.grid.size - sum(len(tiles[number].numbers) for number in missing))
+            for number, columns in zip(missing, parallel.spread_tiles(run_tile, missing), strict=True):
                 if store and hosts.is_first():
-                    store.save(first, done)
-    columns = {name: np.repeat(column, samples) for name, column in points.columns().items()}
-    if inputs.batch:
-        columns["sample"] = np.tile(np.arange(samples), points.size)
-    return pd.DataFrame(columns | {name: np.concatenate([tiles[i][name] for i in sorted(tiles)]) for name in tiles[0]})
+                    store.save(number, columns)
+                done[number] = columns | done.get(number, {})
+    return _table(points, tiles, done)
 
 
-def _describe(points: Grid, inputs: Any, options: dict[str, Any]) -> Settings:
+def _table(points: Configurations, tiles: dict[int, Tile], done: dict[int, Columns]) -> pd.DataFrame:
+    samples = math.prod(points.inputs[0].batch)
+    columns = {name: np.repeat(column, samples) for name, column in points.grid.columns().items()}
+    if points.inputs[0].batch:
+        columns["sample"] = np.tile(np.arange(samples), points.grid.size)
+    order = np.argsort(np.concatenate([tile.numbers for tile in tiles.values()]))
+    for name in done[0]:
+        columns[name] = np.concatenate([done[number][name] for number in tiles]).reshape(-1, samples)[order].ravel()
+    return pd.DataFrame(columns)
+
+
+def _options(runner: TileRunner) -> dict[str, Any]:
+    """Those that 0.3.0 did not have are left out unless they are in use, so that older folders still match."""
+    points, own = runner.points, runner.own
+    options: dict[str, Any] = {
+        "arithmetic": ", ".join(str(each) for by_rule in points.arithmetics for each in by_rule),
+        "decision": runner.decision,
+        "margins": runner.margins,
+        "certify": runner.certify,
+    }
+    options |= {} if runner.reference else {"reference": False}
+    options |= {"seed": int(points.seed)} if points.seed else {}
+    options |= {"record": own.watch.traces, "mean": own.watch.means} if own else {}
+    # The folder knows a tile by its first configuration, which tells the others only for the same grouping.
+    return options | ({"stacked inputs": points.stacks_inputs} if points.drawn else {})
+
+
+def _describe(runner: TileRunner) -> Settings:
+    points, grid = runner.points, runner.points.grid
+    settings = identity.describe_call(
+        points.networks[0], points.inputs[0], grid=list(grid.varied.items()), **_options(runner)
+    )
     # A prime stride visits every configuration of a small grid, and spreads over all axes of a large one.
-    some = np.arange(min(points.size, _PROBED_CONFIGURATIONS)) * (2**31 - 1) % points.size
-    settings = identity.describe_call(points.net, inputs, grid=list(points.paths.items()), **options)
-    return settings | identity.describe_swept_operands(points.network(some))
+    some = grid.at(np.arange(min(grid.size, _PROBED_CONFIGURATIONS)) * (2**31 - 1) % grid.size, points.paths)
+    settings |= identity.describe_swept_operands(stack_network(points.networks[0], some))
+    for index, net in enumerate(points.networks[1:], 1):
+        own = identity.describe_network(net) | identity.describe_swept_operands(stack_network(net, some))
+        settings |= {f"{name} [{index}]": setting for name, setting in own.items()}
+    for index, inputs in enumerate(points.inputs[1:], 1):
+        settings[f"inputs [{index}]"] = identity.value_digest(inputs.sources)
+    return settings | ({"measure": runner.own.describe()} if runner.own else {})
+
+
+def _describe_as_0_3(runner: TileRunner) -> Settings:
+    points = runner.points
+    return version_1.sweep_settings(points.networks[0], points.inputs[0], points.grid.varied, **_options(runner))

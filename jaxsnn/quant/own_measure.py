@@ -1,0 +1,138 @@
+"""A user's measure: a function of one run, which a sweep maps over its configurations and samples."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+
+from jaxsnn._util import memory, parallel
+from jaxsnn._util.computations import identify, probes
+from jaxsnn._util.paths import field_of, owner_of
+from jaxsnn.arithmetic.fixed import Fixed
+from jaxsnn.drivers import recording
+from jaxsnn.drivers.recording import Record, Recorder
+from jaxsnn.drivers.simulation import Run, check_arguments, overflows_of
+from jaxsnn.engine.feeds import Inputs
+from jaxsnn.engine.lanes import Lane
+from jaxsnn.network.network import Network
+from jaxsnn.quant.agreement import Columns
+
+Measure = Callable[[Run], Mapping[str, Any]]
+
+_RECORDED_BYTES = 2**24  # that a tile keeps of one arithmetic's run, unless one configuration needs more
+
+
+class OwnMeasure:
+    """A checked measure, and what a run must gather for it. The arguments are those of `sweep`."""
+
+    def __init__(
+        self,
+        measure: Measure,
+        net: Network,
+        inputs: Inputs,
+        record: str | Record | Iterable[str | Record] | None,
+        mean: str | Iterable[str],
+    ) -> None:
+        if not callable(measure):
+            raise ValueError(f"measure is a {type(measure).__name__}; expected a function that takes a run")
+        self.net, self.batch, self.steps = net, inputs.batch, inputs.steps
+        _, self.records, self.watch = check_arguments(net, inputs, None, record, mean, None)
+        for path, each in self.records.items():
+            if each.form != "dense":
+                raise ValueError(f"a sweep can't record {path!r} as {each.form}, since its measure runs under vmap")
+        self.recorded_bytes = sum(
+            math.prod(recording.shape_of(net, each, self.batch, self.steps)) * (1 if _is_spikes(path) else 8)
+            for path, each in self.records.items()
+        )
+        self.check_memory(1)
+        # It is traced once, so every tile gets the same function, even if that reads a global.
+        traced, self.names = _trace(measure, self._probe())
+        self._of_run = lambda run: jaxpr_as_fun(traced)(*jax.tree.leaves(run))
+        # Counts and means are so small that compiling for them would take longer than all of the work.
+        self._of_runs = parallel.jit(jax.vmap(self._of_run)) if self.records else jax.vmap(self._of_run)
+
+    @property
+    def tile_limit(self) -> int:
+        return max(1, _RECORDED_BYTES // max(1, self.recorded_bytes))
+
+    def check_memory(self, tile: int) -> None:
+        # Every worker holds two runs, each of them as it was recorded, decoded and sent to the device.
+        needed = 6 * len(parallel.workers()) * tile * self.recorded_bytes
+        advice = "record fewer steps, samples or neurons, use mean=, or pass a smaller tile="
+        memory.check_memory(needed, f"recording {', '.join(map(repr, self.records))}", advice)
+
+    def describe(self) -> dict[str, Any]:
+        """What the measure computes, and from what."""
+        return identify(lambda run: dict(zip(self.names, self._of_run(run), strict=True)), self._probe())
+
+    def recorders(self, configurations: int) -> dict[str, Recorder]:
+        batch = (configurations, *self.batch)
+        return {p: Recorder(r, recording.shape_of(self.net, r, batch, self.steps)) for p, r in self.records.items()}
+
+    def columns(self, lane: Lane, recorders: Mapping[str, Recorder]) -> Columns:
+        """The measure of each configuration and sample of a finished lane: [configurations, *batch]."""
+        arithmetic, leading = lane.state.arithmetic, lane.state.batch
+        traces: dict[str, Any] = {path: recorder.result() for path, recorder in recorders.items()}
+        for path in [path for path in traces if not _is_spikes(path)]:
+            real = arithmetic.decode(traces[path]) if isinstance(arithmetic, Fixed) else traces[path]
+            traces[path] = real.astype(np.float64, copy=False)
+        totals = {path: lane.totals(path) for path in self.watch.means}
+        means = {path: total.astype(np.float64) * unit / self.steps for path, (total, unit) in totals.items()}
+        counts = {name: each.astype(np.int64) for name, each in lane.counts.items()}
+        runs = self._run(counts, traces, means, overflows_of(lane.state))
+        found = self._of_runs(jax.tree.map(lambda x: x.reshape(math.prod(leading), *x.shape[len(leading) :]), runs))
+        return {name: np.asarray(x).reshape(leading) for name, x in zip(self.names, found, strict=True)}
+
+    def _run(self, counts: Any, traces: Any, means: Any, overflows: Any) -> Run:
+        return Run(counts, traces, means, overflows, None, self.steps)  # type: ignore[arg-type]
+
+    def _probe(self) -> Run:
+        """A run of fixed numbers, with the shapes and dtypes that a run has in every arithmetic."""
+        sizes = self.net.sizes
+
+        def reals(name: str, *shape: int) -> np.ndarray:
+            return np.resize(probes(name, 61).T, shape)
+
+        def counts(name: str, *shape: int) -> np.ndarray:
+            return np.ceil(np.abs(reals(name, *shape))).astype(np.int64)
+
+        spiking = [name for name, p in self.net.populations.items() if p.output == "spikes"]
+        traces = {p: reals(p, *recording.shape_of(self.net, r, (), self.steps)) for p, r in self.records.items()}
+        return self._run(
+            {name: counts(name, sizes[name]) for name in spiking},
+            {path: x > 0 if _is_spikes(path) else x for path, x in traces.items()},
+            {path: reals(f"mean {path}", sizes[owner_of(path)]) for path in self.watch.means},
+            {name: counts(name) for name in sizes},
+        )
+
+
+def _is_spikes(path: str) -> bool:
+    return field_of(path) == "spikes"
+
+
+def _trace(measure: Measure, run: Run) -> tuple[Any, Sequence[str]]:
+    """The measure's jaxpr, and the names of its outputs."""
+    names: list[str] = []
+
+    def outputs(run: Run) -> list[Any]:
+        found = measure(run)
+        if not isinstance(found, Mapping) or not found or not all(isinstance(name, str) for name in found):
+            raise ValueError(f"measure returned a {type(found).__name__}; expected a dict of numbers by column name")
+        for name, value in found.items():
+            if shape := jnp.asarray(value).shape:
+                raise ValueError(f"the measure {name!r} has shape {shape}; expected one number")
+        names.extend(found)
+        return list(map(jnp.asarray, found.values()))
+
+    try:
+        return jax.make_jaxpr(outputs)(run), names
+    except KeyError as error:
+        held = f"counts of {list(run.counts)}, traces of {list(run.traces)} and means of {list(run.means)}"
+        raise ValueError(f"measure reads {error}, but its run has {held}; add paths with record= or mean=") from error
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        cause = type(error).__name__
+        raise ValueError(f"measure runs under vmap, so it needs jax.numpy, and no `if` on a value ({cause})") from error
