@@ -1,6 +1,6 @@
 """`snn.sweep` beside a plain jit(vmap(scan)), BrainPy and snnTorch, with equal spikes.
 
-python benchmarks/sweep.py [corpus] [sizes] [memory]
+python benchmarks/sweep.py [corpus] [sizes] [memory] [measures]
 """
 
 import importlib.util
@@ -41,6 +41,21 @@ def ours(work: Work, arithmetic: str) -> Callable[[], Any]:
     specimen = work.specimen()
     net, grid = specimen.net, specimen.grid(work.points)
     return lambda: snn.sweep(net, None, grid, arithmetic, steps=work.steps, progress=False)["spike_count"].to_numpy()
+
+
+def with_measure(work: Work, reads: str | None) -> Callable[[], Any]:
+    """A sweep in Q16.16 whose measure reads the output's counts, means or spike trains."""
+    import jaxsnn as snn
+
+    specimen = work.specimen()
+    options = {
+        None: {},
+        "counts": {"measure": lambda run: {"rate": run.counts["out"].mean(), "spread": run.counts["out"].std()}},
+        "means": {"measure": lambda run: {"level": run.means["out.v"].mean()}, "mean": "out.v"},
+        "spikes": {"measure": lambda run: {"volley": run.traces["out.spikes"].sum(1).max()}, "record": "out.spikes"},
+    }[reads]
+    grid = specimen.grid(work.points)
+    return lambda: len(snn.sweep(specimen.net, None, grid, steps=work.steps, progress=False, **options))
 
 
 def under_vmap(work: Work, arithmetic: str, sparse: bool = False) -> Callable[[], Any]:
@@ -185,7 +200,7 @@ def race(work: Work, peers: bool) -> None:
 
 
 def main() -> None:
-    parts = sys.argv[1:] or ["corpus", "sizes", "memory"]
+    parts = sys.argv[1:] or ["corpus", "sizes", "memory", "measures"]
     if "corpus" in parts:
         for architecture in ARCHITECTURES:
             race(Work(architecture, 60, 35, 5000), peers=architecture == "recurrent")
@@ -201,6 +216,10 @@ def main() -> None:
             for points, steps in sizes
         }
         report("Ten times the steps, and ten times the configurations", timings)
+    if "measures" in parts:
+        work = Work("recurrent", 60, 35, 5000)
+        timings = {reads or "none": measure(with_measure, work, reads) for reads in (None, "counts", "means", "spikes")}
+        report("What a measure costs, by what it reads", timings)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import jaxsnn as snn
 from jaxsnn._util import hosts
 from jaxsnn._util.console import one_line_errors
 from jaxsnn._util.files import check_replaceable
+from jaxsnn.cli.formats import Formats
 from jaxsnn.cli.model import Model, open_model
 from jaxsnn.cli.options import Backend, Data, Json, Numbers, Overflow, Rounding, Show, with_groups
 
@@ -184,7 +185,7 @@ def bits(
 def sweep(
     model: Model,
     data: Data,
-    numbers: Numbers,
+    formats: Formats,
     show: Show,
     grid: Annotated[
         list[str] | None,
@@ -196,19 +197,21 @@ def sweep(
     quick: Annotated[bool, Option("--quick", help="Run the corpus at a small size, in seconds.")] = False,
     backend: Backend = None,
 ) -> None:
-    """Compare fixed point with float64 over a grid of parameter values."""
+    """Compare fixed point with float64 over a grid of parameter values, formats and rounding rules."""
     if corpus and (model != Model() or data != Data() or grid or show.plot):
         raise ValueError("--corpus has its own networks, inputs, grid and figures; pass it no MODEL or such option")
-    if not corpus and not (model.model and grid):
-        raise ValueError("pass a MODEL and --grid PATH=LOW:HIGH:COUNT, or --corpus for the full study")
+    if corpus and len(formats.each()) > 1:
+        raise ValueError("--corpus studies one format and one rounding rule at a time")
+    if not corpus and not (model.model and (grid or len(formats.each()) > 1)):
+        raise ValueError("pass a MODEL and --grid PATH=LOW:HIGH:COUNT or several formats, or --corpus for the study")
     from jaxsnn.cli.job import open_job
     from jaxsnn.cli.sweeping import parse_grid, sweep_corpus, sweep_grid
 
-    if grid:
-        axes, job = parse_grid(grid), open_job(model, data)
-        sweep_grid(job, axes, numbers.arithmetic(job.net), out, show)
+    if corpus:
+        sweep_corpus(out or Path("rate_sweep"), drive, formats.each()[0].arithmetic(None), quick, show)
     else:
-        sweep_corpus(out or Path("rate_sweep"), drive, numbers.arithmetic(None), quick, show)
+        axes, job = parse_grid(grid or []), open_job(model, data)
+        sweep_grid(job, axes, [numbers.arithmetic(job.net) for numbers in formats.each()], out, show)
 
 
 @command

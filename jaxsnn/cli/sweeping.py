@@ -40,28 +40,34 @@ def parse_grid(axes: list[str]) -> dict[tuple[str, ...], np.ndarray]:
 
 
 def sweep_grid(
-    job: Job, grid: dict[tuple[str, ...], np.ndarray], arithmetic: Any, out: Path | None, show: Show
+    job: Job, grid: dict[tuple[str, ...], np.ndarray], arithmetics: list[Any], out: Path | None, show: Show
 ) -> None:
     if out:
         check_results_folder(out, "grid", {"sweep.csv": "spikes_identical first_divergence reference_spike_count"})
+    several = len(arithmetics) > 1
+    arithmetic = arithmetics if several else arithmetics[0]
     rows = snn.sweep(job.net, job.inputs, grid, arithmetic, decision=job.decision, folder=out and out / "tiles")
     summary, paths = summarize(rows), [key[0] for key in grid]
+    groups = {group: summary[group] for group in ("all", "unflagged")}
+    if several:
+        summary["arithmetics"] = {name: summarize(some) for name, some in rows.groupby("arithmetic", sort=False)}
+        groups |= {name: own["all"] for name, own in summary["arithmetics"].items()}
     settings = {"arithmetic": arithmetic, **job.size, "grid": {",".join(key): x for key, x in grid.items()}}
     if out:
         write_table(out / "sweep.csv", rows)
         write_summary(out, settings, summary)
-    title = f"{arithmetic} against float64"
-    parts = [f"{title}: {math.prod(map(len, grid.values())):,} configurations, {job}"]
+    title = f"{', '.join(map(str, arithmetics))} against float64"
+    parts = [f"{title}: {len(arithmetics) * math.prod(map(len, grid.values())):,} configurations, {job}"]
     if len(rows) <= _SHOWN_ROWS:
-        parts.append(table("row", rows.filter([*paths, *_SHOWN_COLUMNS]).to_dict("index")))
-    shares = {name: {group: summary[group][name] for group in ("all", "unflagged")} for name in summary["all"]}
+        parts.append(table("row", rows.filter(["arithmetic", *paths, *_SHOWN_COLUMNS]).to_dict("index")))
+    shares = {name: {group: found[name] for group, found in groups.items()} for name in summary["all"]}
     parts.append(table("summary (agreement in %)", shares))
     parts.append(f"Every row is in {out / 'sweep.csv'}" if out else "Pass --out DIR to keep every row.")
 
     def draw() -> Any:
         from jaxsnn.plots.grid import plot_grid
 
-        return plot_grid(rows, paths, title)
+        return plot_grid(rows, [*paths[:1], *["arithmetic"] * several, *paths[1:]], title)
 
     show("\n\n".join(parts), settings | {"summary": summary, "rows": show.json and rows.to_dict("records")}, draw)
 
