@@ -13,6 +13,7 @@ from jaxsnn.arithmetic.names import resolve
 from jaxsnn.models import corpus
 from jaxsnn.plots.agreement import plot_levels, plot_maps
 from jaxsnn.quant.agreement import summarize
+from jaxsnn.quant.sweep_columns import rate_columns
 from jaxsnn.quant.sweeps import sweep
 
 # "Rate-Level Robustness in Deterministic Spiking Networks" (doi:10.5281/zenodo.21750042), at Q16.16.
@@ -43,6 +44,10 @@ def sweep_corpus(
             folder=folder / f"{arithmetic}-{drive}-{architecture}-{seed}",
             progress=f"{number:>2}/{len(networks)} {architecture:<21} seed {seed}",
             **options,
+        )
+        # The architectures have different populations, so the columns that name one are left out.
+        rows = rows.drop(
+            columns=[prefix + name for name in rate_columns(specimen.net) for prefix in ("", "reference_")]
         )
         rows = rows.rename(columns={"out.decay": "decay", "out.threshold": "threshold"}).filter(regex=r"^[^.]+$")
         tables.append(pd.DataFrame({"architecture": architecture, "seed": seed, **rows}))
