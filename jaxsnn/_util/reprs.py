@@ -13,8 +13,9 @@ _MOST_ITEMS = 12
 
 
 def short_repr(item: Any) -> str:
-    """The repr of a dataclass. It leaves out the fields that are None, empty dicts or marked `repr=False`."""
-    values = {field.name: getattr(item, field.name, None) for field in dataclasses.fields(item) if field.repr}
+    """The repr of a dataclass or a named tuple, without the fields that are None, {} or marked `repr=False`."""
+    names = [f.name for f in dataclasses.fields(item) if f.repr] if dataclasses.is_dataclass(item) else item._fields
+    values = {name: getattr(item, name, None) for name in names}
     shown = {name: x for name, x in values.items() if x is not None and not (isinstance(x, dict) and not x)}
     return _enclose(f"{type(item).__name__}(", [f"{name}={_short(x)}" for name, x in shown.items()], ")")
 
@@ -29,8 +30,7 @@ def _short(value: Any) -> str:
     if isinstance(value, Mapping):
         return _enclose("{", _first([f"{key!r}: {_short(x)}" for key, x in value.items()]), "}")
     if isinstance(value, tuple) and hasattr(value, "_fields"):
-        fields = [f"{name}={_short(x)}" for name, x in zip(value._fields, value, strict=True)]
-        return _enclose(f"{type(value).__name__}(", fields, ")")
+        return short_repr(value)
     if isinstance(value, tuple):
         return f"({', '.join(_first([_short(x) for x in value]))}{',' * (len(value) == 1)})"
     if hasattr(value, "columns"):  # a table, told without importing pandas

@@ -53,21 +53,17 @@ class Job:
 
     def raster(self, arithmetic: Any, title: str, sample: int | None = None, step: int | None = None) -> "Figure":
         """One sample's spikes, with a line at `step`."""
-        from jaxsnn.plots.raster import plot_trial
+        from jaxsnn.plots.raster import plot_run
 
         if not (records := self.spikes("events")):
             raise ValueError("--plot draws spikes, and no population of this network has any")
         inputs = self.inputs[sample or 0 : (sample or 0) + 1] if self.inputs.batch else self.inputs
-        traces = snn.simulate(self.net, inputs, arithmetic, record=records.values()).traces
-        title += f", sample {sample or 0}" * len(self.inputs.batch)
-        figure = plot_trial({path.removesuffix(".spikes"): traces[path] for path in records}, 1, title)
-        for axis in figure.axes:
-            axis.yaxis.label.set_parse_math(False)
-            axis.locator_params("y", integer=True, min_n_ticks=1)
-            axis.lines[0].set(marker="|", markeredgewidth=1, markersize=np.clip(150 / max(axis.get_ylim()), 1, 8))
-            if step is not None:
+        run = snn.simulate(self.net, inputs, arithmetic, record=records.values())
+        # The command's reports count in steps, so its time axis does too.
+        figure = plot_run(run, None, 0, title + f", sample {sample or 0}" * len(self.inputs.batch))
+        if step is not None:
+            for axis in figure.axes:
                 axis.axvline(step, color="black", linewidth=0.8)
-        figure.axes[-1].set_xlabel("Step")
         return figure
 
 

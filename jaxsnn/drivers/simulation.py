@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import field
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +24,11 @@ from jaxsnn.engine.feeds import Inputs, check_inputs, check_seed, kind_for, wide
 from jaxsnn.engine.state import State
 from jaxsnn.network.network import Network
 from jaxsnn.network.poisson import Poisson
+from jaxsnn.network.units import dt_of
 from jaxsnn.network.variables import check_path
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _VAST_HISTORY = 2**20
 
@@ -38,6 +43,9 @@ class Run(Node):
         overflows_in: By population and input, how often a value left the format's range.
         state: Where the run ended, to carry on from.
         steps: How long it ran.
+        dt: The length of a step in ms, or None if no model of the network has one.
+        lengths: As given to `simulate`: [batch], or None.
+        recorded_neurons: By path, the indices behind the columns of each trace that has only some neurons.
     """
 
     counts: dict[str, Any]
@@ -46,11 +54,35 @@ class Run(Node):
     overflows_in: dict[str, Any]
     state: State
     steps: int = static()
+    dt: float | None = static(default=None)
+    lengths: Any = None
+    recorded_neurons: dict[str, Any] = field(default_factory=dict)
 
     @property
     def overflows(self) -> Any:
         """How often a value left the format's range."""
         return _total(array_module(self.overflows_in).stack(list(self.overflows_in.values()), axis=-1))
+
+    def plot(self, dt: float | None = None, *, sample: int = 0, title: str | None = None) -> "Figure":
+        """Draw what was recorded: a raster for spikes, and for other variables the first five neurons, as real numbers.
+
+        Args:
+            dt: The length of a step in ms, by default that of the models. Without either, time is in steps.
+            sample: Which one of a batch.
+            title: By default the arithmetic.
+
+        Returns:
+            A matplotlib `Figure`, with a panel per path. A notebook shows it, and `savefig` writes it.
+
+        Example:
+            >>> net = snn.Network({"n": snn.LIF(3, bias=[0.1, 0.2, 0.3])})
+            >>> figure = snn.simulate(net, steps=50, record=["n.spikes", "n.v"]).plot(dt=0.5)
+            >>> [axis.get_ylabel() for axis in figure.axes]
+            ['n neuron', 'n.v']
+        """
+        from jaxsnn.plots.raster import plot_run
+
+        return plot_run(self, self.dt if dt is None else dt, sample, title)
 
 
 def simulate(
@@ -117,7 +149,7 @@ def simulate(
         else:
             recorders = {path: recording.Recorder(records[path], shapes[path]) for path in records}
             end, traces = _run_on_host(setup, start, inputs.steps, request, recorders, progress)
-        return _result(end.lanes[0], state, traces, watch, inputs.steps, arithmetic)
+        return _result(end.lanes[0], state, traces, watch, inputs.steps, arithmetic, dt_of(net))
 
 
 def init(
@@ -257,6 +289,7 @@ def _result(
     watch: lanes.Watch,
     steps: int,
     arithmetic: Arithmetic,
+    dt: float | None,
 ) -> Run:
     means = {}
     for path in watch.means:
@@ -273,7 +306,8 @@ def _result(
     # A state like `init`'s can be the carry of a user's scan, but a vast delay buffer is better left boolean.
     vast = sum(past.size for past in jax.tree.leaves(lane.state.history)) > _VAST_HISTORY
     state = evolve(lane.state, arithmetic=arithmetic) if vast else states.adopted(lane.state, arithmetic)
-    return Run(lane.counts, traces, means, overflows, state, steps)
+    recorded_neurons = {path: neurons for path, neurons in watch.traces.items() if neurons is not None}
+    return Run(lane.counts, traces, means, overflows, state, steps, dt, watch.lengths, recorded_neurons)
 
 
 def overflows_of(state: State) -> dict[str, Any]:

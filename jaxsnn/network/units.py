@@ -2,12 +2,21 @@
 
 import math
 import numbers
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxsnn._util import checks
 from jaxsnn._util.pytree import array_module, is_traced
+
+if TYPE_CHECKING:
+    from jaxsnn.network.network import Network
+
+
+def dt_of(net: "Network") -> float | None:
+    """The length of a step in ms, on which all models that have one agree."""
+    models = (p if net.encoding is None else p.model for p in net.populations.values())
+    return next((float(dt) for model in models if isinstance(dt := getattr(model, "dt", None), numbers.Real)), None)
 
 
 def check_dt(dt: Any) -> None:
