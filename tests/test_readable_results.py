@@ -58,12 +58,15 @@ def test_reprs_give_shapes_in_place_of_values():
         (run, "'n.v': int32[30, 20, 11]"),
         (run.state, "clock=20"),
         (run.traces["n.spikes"], "shape=(30, 20, 11)"),
+        (snn.compare(net, x, "Q8.8"), "counts={'n': int32[30, 11]}"),
+        (snn.certify(net, x, "Q8.8"), "'failure_step': int64[30]"),
+        (snn.evaluate(net, x, np.zeros(30, int), "Q8.8"), "samples=30"),
+        (snn.find_bits(net, x, fraction_bits=[8]), "table=DataFrame[1, 10]"),
     ]
     for item, part in expected:
         assert repr(item).startswith(f"{type(item).__name__}(")
         assert part in " ".join(repr(item).split())
         assert len(repr(item)) < 1200
-    assert "counts={'n': int32[30, 11]}" in repr(snn.compare(net, x, "Q8.8"))
     inside = []
     jax.make_jaxpr(lambda net: inside.append(repr(net)))(net)
     assert "weights=float32[7, 11]" in inside[0]

@@ -13,7 +13,14 @@ _VALUES_AT_ONCE = 2**22
 
 
 def fingerprint(run: Run) -> str:
-    """The SHA-256 of the recorded spikes, in hex. It is the same for a raster, an event list and a digest."""
+    """The SHA-256 of the recorded spikes. It is the same for a raster, an event list and a digest.
+
+    Args:
+        run: A `Run` that recorded the spikes of at least one population.
+
+    Returns:
+        64 hexadecimal digits.
+    """
     paths = sorted(path for path in run.traces if path.endswith(".spikes"))
     if not paths:
         raise ValueError("no spikes were recorded, so there is no fingerprint; pass record=['<population>.spikes']")

@@ -18,7 +18,17 @@ LOGITS = "out.u"
 
 
 def coba_ping_network(model: str, seed: int, excitatory: int = 1024, inhibitory: int = 256) -> Network:
-    """784 pixels → "e" → 10 "out". PING adds the loop "e" → "i" → "e"; COBA's I cells would never fire."""
+    """An untrained MNIST classifier of conductance-based neurons: 784 pixels → "e" → 10 "out".
+
+    Args:
+        model: "coba" or "ping". PING adds the loop "e" → "i" → "e"; COBA's I cells would never fire.
+        seed: Of the weights.
+        excitatory: The size of "e".
+        inhibitory: The size of "i".
+
+    Returns:
+        A `Network` with steps of 0.1 ms. It takes spikes of [*batch, steps, 784], and the mean of "out.u" is the logit.
+    """
     checks.one_of("model", model, ("coba", "ping"))
     random = np.random.default_rng(seed)
 

@@ -31,7 +31,17 @@ class Specimen(NamedTuple):
 
 
 def corpus_network(architecture: str, seed: int, drive: str = "constant", neurons: int = 60) -> Specimen:
-    """One network of the corpus; "out" decides. Other sizes keep its proportions and its mean fan-in."""
+    """One network of the rate sweep's corpus, in which "out" decides.
+
+    Args:
+        architecture: "feedforward", "recurrent" or "excitatory_inhibitory".
+        seed: Of the weights and the drive.
+        drive: "constant" is a bias, and "poisson" is input spikes with the same mean.
+        neurons: How many in all. Other sizes keep the proportions and the mean fan-in.
+
+    Returns:
+        A named tuple of `net` and its `inputs`, a `Poisson` or None. Its `grid()` is the grid for `sweep`.
+    """
     checks.one_of("architecture", architecture, ARCHITECTURES)
     checks.one_of("drive", drive, DRIVES)
     random = np.random.default_rng([ARCHITECTURES.index(architecture), seed])

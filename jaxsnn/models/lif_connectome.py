@@ -15,7 +15,15 @@ WEIGHT_PER_SYNAPSE = 0.002
 
 
 def connectome_network(graph: "Connectome", seed: int = 0) -> Network:
-    """The population "brain", with a delay of one step. A random fifth of it has a bias that makes it fire."""
+    """A connectome of LIF neurons. A random fifth of them has a bias that makes them fire.
+
+    Args:
+        graph: A `Connectome`. Each of its synapses weighs 0.002 of the threshold, and takes one step.
+        seed: Of which neurons are driven, and how strongly.
+
+    Returns:
+        A `Network` without input, of the population "brain" in the order of `graph.ids`, and the projection "synapses".
+    """
     size, random = len(graph.ids), np.random.default_rng(seed)
     bias = np.zeros(size)
     driven = random.choice(size, round(0.2 * size), replace=False)

@@ -19,9 +19,17 @@ ADAPTIVE_BOUNDS = {"decay": (0.0, 0.99), "adaptation_decay": (0.0, 0.99), "coupl
 def spoken_digits_network(
     network: str = "plain", seed: int = 0, classes: int = 20, hidden: tuple[int, ...] = (256, 128), channels: int = 700
 ) -> Network:
-    """`channels` → "hidden1" → "hidden2" … → a leaky "out", whose mean v is the logit.
+    """An untrained classifier: `channels` → "hidden1" → "hidden2" … → a leaky "out".
 
-    "plain" layers are LIF. "adaptive" ones are recurrent, and every neuron has its own time constants.
+    Args:
+        network: "plain" layers are LIF. "adaptive" ones are recurrent, and every neuron has its own time constants.
+        seed: Of the weights and those time constants.
+        classes: The size of "out".
+        hidden: The size of each hidden layer.
+        channels: The width of the input.
+
+    Returns:
+        A `Network` that takes [*batch, steps, channels]. The mean of "out.v" is the logit.
     """
     checks.one_of("network", network, NETWORKS)
     random = np.random.default_rng(checks.whole_number("seed", seed))

@@ -9,9 +9,17 @@ from jaxsnn._util.pytree import Node, evolve, static
 
 
 class Events(Node):
-    """The spikes of a raster of `shape`: (steps, neurons), or (batch, steps, neurons) with `sample`.
+    """The spikes of a raster, as a list. They are kept sorted by step, sample and neuron.
 
-    They are kept sorted by step, sample and neuron. A repeated event counts each time.
+    Args:
+        step: [events] of each spike's step. A repeated event counts each time.
+        neuron: [events] of its neuron or channel.
+        shape: The raster's: (steps, neurons), or (batch, steps, neurons) with `sample`.
+        sample: [events] of its sample in the batch.
+
+    Example:
+        >>> snn.Events(step=[0, 2], neuron=[1, 0], shape=(3, 2)).to_dense().tolist()
+        [[False, True], [False, False], [True, False]]
     """
 
     step: Any
@@ -52,10 +60,16 @@ class Events(Node):
 
     @staticmethod
     def poisson(probability: Any, steps: int, seed: Any = 0, first_sample: int = 0) -> "Events":
-        """Spikes with a `probability` per step, [neurons] or [batch, neurons], drawn on the host.
+        """Random spikes, drawn on the host at a cost that follows their number.
 
-        The cost follows the number of spikes. A sample's draws depend on the seed (one or more whole
-        numbers) and its index alone, and more steps only add later spikes.
+        Args:
+            probability: Of a spike in a step: [neurons] or [batch, neurons]. `spikes_per_step` gives it from Hz.
+            steps: How many. More steps only add later spikes.
+            seed: One or more whole numbers. A sample's draws depend on the seed and its index alone.
+            first_sample: The index of the first sample, to draw a large batch in parts.
+
+        Returns:
+            `Events` of [*batch, steps, neurons].
         """
         probability = checks.probabilities("probability", probability)
         steps = checks.whole_number("steps", steps)
@@ -75,6 +89,7 @@ class Events(Node):
         return Events(step, neuron, shape, samples if probability.ndim == 2 else None)
 
     def to_dense(self) -> np.ndarray:
+        """The raster, an array of `shape`: booleans, or counts if events repeat."""
         raster = np.zeros(self.shape, self.dtype)
         real = self.step < self.shape[-2]
         np.add.at(raster, tuple(x[real] for x in (self.sample, self.step, self.neuron)[-raster.ndim :]), True)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxsnn._util.reprs import short_repr
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.intervals import FLOAT_BITS, REASONS, Interval
 from jaxsnn.arithmetic.names import resolve_fixed
@@ -42,16 +43,29 @@ class Failure:
 
 @dataclass(frozen=True)
 class Certificate:
-    """What is guaranteed for these inputs. For a batch it covers every sample, and `samples` has each one's own."""
+    """What `certify` guarantees for its inputs. For a batch it covers every sample. `print` it for a summary.
+
+    Attributes:
+        arithmetic: The name of the format.
+        certified: The spikes equal those of float64, and nothing overflows.
+        fraction_bits: So does every Qm.n with at least this n that doesn't overflow, under any rounding rule.
+            None if no n up to 31 can be promised.
+        failure: The sample, step, population and neuron at which the proof stops, with the reason; or None.
+        decision_certified, decision_fraction_bits: The same two promises for the decision. None where there is none.
+        silent: No neuron fired in any sample, so the proof says nothing about a network at work.
+        samples: For a batch, arrays of [batch] by the names above, with NaN for no width, and "failure_step" or −1.
+    """
 
     arithmetic: str
-    certified: bool  # the spikes equal those of float64, and nothing overflows
-    fraction_bits: int | None  # so does every Qm.n with at least this n that doesn't overflow, under any rule
+    certified: bool
+    fraction_bits: int | None
     failure: Failure | None
-    decision_certified: bool | None  # None where there is no decision
+    decision_certified: bool | None
     decision_fraction_bits: int | None
-    silent: bool  # no neuron fired in any sample, so the proof says nothing about a network at work
-    samples: Columns | None  # by the names above, with NaN for no width, and "failure_step" or −1
+    silent: bool
+    samples: Columns | None
+
+    __repr__ = short_repr
 
     def __bool__(self) -> bool:
         return self.certified
@@ -94,7 +108,26 @@ def certify(
 ) -> Certificate:
     """Prove from one float64 run that `arithmetic` gives the same spikes on these inputs, or tell where that fails.
 
-    The arguments are those of `compare`. A neuron model that uses `ops.phi` is refused.
+    Args:
+        net: The network, not quantized.
+        inputs: As in `simulate`: [steps, channels] or [batch, steps, channels], `Events`, `Poisson`, a dict, or None.
+        arithmetic: "Qm.n" or a `Fixed`.
+        decision: A population, whose output decides, or a variable such as "out.u". By default the one population
+            that no other hears, if there is one.
+        steps: How long to run, where no input tells.
+        lengths: [batch] of each sample's own number of steps.
+        seed: Of noise and stochastic rounding: one whole number, or [batch] of them.
+        backend: "auto", "xla" or "kernel", as in `simulate`.
+        chunk: The steps that are scheduled together, as in `simulate`.
+        progress: Show a progress bar.
+
+    Returns:
+        A `Certificate`, which is true if the proof holds.
+
+    Example:
+        >>> net = snn.Network({"cell": snn.LIF(1, decay=0.9, bias=0.105)})
+        >>> snn.certify(net, None, "Q16.16", steps=100).certified
+        True
     """
     require_host("certify", net, inputs)
     interval = Interval(resolve_fixed(arithmetic))

@@ -15,10 +15,21 @@ _FLOAT32_SAFE_BITS = 22
 
 @checks.trusting()
 def clip(net: Network, arithmetic: str | Fixed | Aware) -> Network:
-    """`net` with every weight and parameter that `quantize` would refuse moved to the end of its format.
+    """Move every weight and parameter that `quantize` would refuse to the end of its format.
 
     It rounds nothing, and works inside `jit`. A coefficient that a model derives, say from a time
     constant, is left alone.
+
+    Args:
+        net: The network, not quantized.
+        arithmetic: "Qm.n", a `Fixed` or an `Aware`.
+
+    Returns:
+        A changed copy of the network.
+
+    Example:
+        >>> float(snn.clip(snn.Network({"n": snn.LIF(1, threshold=20.0)}), "Q4.4").params()["n.threshold"])
+        7.9375
     """
     fixed = arithmetic.fixed if isinstance(arithmetic, Aware) else resolve_fixed(arithmetic)
     if net.encoding is not None:

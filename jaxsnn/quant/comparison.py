@@ -34,9 +34,29 @@ def compare(
 ) -> Report:
     """Run `net` in float64 and in `arithmetic`, side by side, in memory that does not grow with the steps.
 
-    `decision` is a population, whose output decides, or a variable such as "out.u". `margins` adds the
-    predictors m_min, E_accum, R, 1 − CV and count conservation. The other arguments are those of
-    `simulate`. A batch is spread over the cores and devices.
+    Both runs hear the same noise. A batch is spread over the cores and devices.
+
+    Args:
+        net: The network, not quantized.
+        inputs: As in `simulate`: [steps, channels] or [batch, steps, channels], `Events`, `Poisson`, a dict, or None.
+        arithmetic: "Qm.n", a `Fixed`, or "float32".
+        decision: A population, whose output decides, or a variable such as "out.u". By default the one population
+            that no other hears, if there is one.
+        margins: Add the predictors m_min, E_accum, R, 1 − CV and count conservation.
+        steps: How long to run, where no input tells.
+        lengths: [batch] of each sample's own number of steps.
+        seed: Of noise and stochastic rounding: one whole number, or [batch] of them.
+        backend: "auto", "xla" or "kernel", as in `simulate`.
+        chunk: The steps that are scheduled together, as in `simulate`.
+        progress: Show a progress bar.
+
+    Returns:
+        A `Report` of how the spikes, the rates and the decision agree.
+
+    Example:
+        >>> net = snn.Network({"cell": snn.LIF(1, decay=0.9, bias=0.105)})
+        >>> [bool(snn.compare(net, None, each, steps=100).spikes_identical) for each in ("Q16.16", "Q4.4")]
+        [True, False]
     """
     require_host("compare", net, inputs)
     arithmetics = lanes_for(net, arithmetic, margins)

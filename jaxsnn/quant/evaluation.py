@@ -8,6 +8,7 @@ import pandas as pd
 
 from jaxsnn._util import checks
 from jaxsnn._util.paths import owner_of
+from jaxsnn._util.reprs import short_repr
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.engine.feeds import check_inputs
 from jaxsnn.network.network import Network, require_host
@@ -21,13 +22,25 @@ _FLAGS = ("silent", "saturated", "decision_tied")
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Accuracies, agreements and flags are percentages of the samples."""
+    """What `evaluate` found. Accuracies, agreements and flags are percentages of the samples.
+
+    Attributes:
+        samples: How many there were.
+        accuracy_float64, accuracy_fixed: The decision is the label, in each run.
+        same_decision, counts_identical, spikes_identical: The two runs agree at that level, as in `Report`.
+        rates_agree: The rate correlation is above 0.99.
+        mean_rate_correlation: Its mean over the samples where it is defined.
+        silent, saturated, decision_tied: The flags of `Report`, which mark agreement that says little.
+        overflows: How often a value left the format's range, in all samples.
+        overflows_in: The same by population and input.
+        report: The `Report`, with each measure for each sample: [samples].
+    """
 
     samples: int
     accuracy_float64: float
     accuracy_fixed: float
     same_decision: float
-    rates_agree: float  # a rate correlation above 0.99
+    rates_agree: float
     counts_identical: float
     spikes_identical: float
     mean_rate_correlation: float
@@ -35,8 +48,10 @@ class Evaluation:
     saturated: float
     decision_tied: float
     overflows: int
-    overflows_in: dict[str, int]  # by population and input
-    report: Report = field(repr=False)  # sample by sample
+    overflows_in: dict[str, int]
+    report: Report = field(repr=False)
+
+    __repr__ = short_repr
 
     def row(self) -> dict[str, Any]:
         """The numbers as one row of a table."""
@@ -54,9 +69,26 @@ def evaluate(
     steps: int | None = None,
     **options: Any,
 ) -> Evaluation:
-    """Classify a batch of any size in float64 and in `arithmetic`. `labels` has each sample's output neuron.
+    """Classify a batch of any size in float64 and in `arithmetic`.
 
-    The other arguments are those of `compare`.
+    Args:
+        net: The network, not quantized.
+        inputs: [samples, steps, channels], or any other batch that `simulate` takes.
+        labels: [samples] of each sample's right output neuron.
+        arithmetic: "Qm.n", a `Fixed`, or "float32".
+        decision: A population, whose output decides, or a variable such as "out.u". By default the one population
+            that no other hears, if there is one.
+        steps: How long to run, where no input tells.
+        **options: `margins`, `lengths`, `seed`, `backend`, `chunk` and `progress`, as in `compare`.
+
+    Returns:
+        An `Evaluation`: both accuracies, and how the runs agree.
+
+    Example:
+        >>> net = snn.Network({"out": snn.LIF(2)}, {"in": snn.Dense("input", "out", np.eye(2))})
+        >>> inputs = np.eye(2, dtype=bool)[:, None].repeat(10, axis=1)
+        >>> snn.evaluate(net, inputs, [0, 1], "Q8.8").accuracy_fixed
+        100.0
     """
     require_host("evaluate", net, inputs)
     path = decision_path(net, decision)

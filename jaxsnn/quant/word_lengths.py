@@ -11,6 +11,7 @@ import pandas as pd
 
 from jaxsnn._util import checks
 from jaxsnn._util.console import progress_bar
+from jaxsnn._util.reprs import short_repr
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.watchers import Ranges
 from jaxsnn.backends.job import check_request
@@ -35,18 +36,33 @@ _IN_A_ROW = 3  # the search ends when this many widths in a row pass
 
 @dataclass(frozen=True)
 class WordLengths:
-    """What a search found. In `table`, a row per format has the share of samples that keep each level."""
+    """What `find_bits` found. `print` it for a summary, or `plot` it.
+
+    Attributes:
+        keep: The level that was asked for: "spikes", "rates" or "decisions".
+        format: The narrowest `Fixed` that passed, or None.
+        accumulator_bits: The width that a neuron's summed input needs in that format.
+        narrowest: For each level, the name of the narrowest among the formats that were run, or None.
+        required: For each level, the share of samples that it needs.
+        correlation: What a sample's rate correlation had to exceed.
+        state_range: The lowest and the highest state of the float64 run.
+        table: A row per format, with the share of samples that keep each level.
+        silent: The float64 run gave nothing to keep, so no format is recommended.
+        silent_populations: Those that never fired in the float64 run.
+    """
 
     keep: str
-    format: Fixed | None  # the narrowest that passed
-    accumulator_bits: int | None  # for that format
-    narrowest: dict[str, str | None]  # for each level, among the formats that were run
-    required: dict[str, float]  # the share of samples that each level needs
+    format: Fixed | None
+    accumulator_bits: int | None
+    narrowest: dict[str, str | None]
+    required: dict[str, float]
     correlation: float
-    state_range: tuple[float, float]  # in the float64 run
+    state_range: tuple[float, float]
     table: pd.DataFrame
-    silent: bool  # the float64 run gave nothing to keep, so no format is recommended
-    silent_populations: tuple[str, ...]  # that never fired in the float64 run
+    silent: bool
+    silent_populations: tuple[str, ...]
+
+    __repr__ = short_repr
 
     def plot(self) -> "Figure":
         """Agreement against word length."""
@@ -106,11 +122,28 @@ def find_bits(
     integer bits are the fewest that hold the parameters, the inputs and the float64 run's states.
 
     Args:
+        net: The network, not quantized.
+        inputs: As in `simulate`: [steps, channels] or [batch, steps, channels], `Events`, `Poisson`, a dict, or None.
         keep: Spikes must be identical in every sample. Rates and decisions must hold in a `share` of them.
         correlation: What a sample's rate correlation must exceed.
+        share: The fraction of the samples that must keep their rates or their decision.
+        decision: A population, whose output decides, or a variable such as "out.u". By default the one population
+            that no other hears, if there is one.
+        rounding, overflow: The rules of every format that is tried, as in `Fixed`.
         fraction_bits: Run exactly these values of n instead.
+        steps: How long to run, where no input tells.
+        lengths: [batch] of each sample's own number of steps.
+        seed: Of noise and stochastic rounding: one whole number, or [batch] of them.
+        backend: "auto", "xla" or "kernel", as in `simulate`.
+        progress: Show a progress bar.
 
-    The other arguments are those of `compare` and `Fixed`.
+    Returns:
+        `WordLengths`, whose `format` is the answer.
+
+    Example:
+        >>> net = snn.Network({"cell": snn.LIF(1, decay=0.9, bias=0.105)})
+        >>> print(snn.find_bits(net, steps=100, fraction_bits=[4, 16]).format)
+        Q2.16
     """
     require_host("find_bits", net, inputs)
     checks.one_of("keep", keep, LEVELS)

@@ -13,10 +13,18 @@ from jaxsnn.train.selection import WEIGHTS, select
 
 
 class SpikingLayer(nn.Module):
-    """[batch, steps, channels] to the variable `output`: [batch, steps, neurons], or with `mean` [batch, neurons].
+    """A network as a flax module, called as `layer(inputs, lengths=None, seed=None)` with the arguments of `simulate`.
 
-    Its parameters are the `trainable` leaves of `net`, by path, and start at their values there. Spike
+    It takes [batch, steps, channels], and gives [batch, steps, neurons], or with `mean` [batch, neurons]. Spike
     counts by population are sown as "counts" in the "intermediates" collection.
+
+    Args:
+        net: The network, not quantized.
+        output: The variable to give, such as "out.spikes" or "out.v".
+        arithmetic: "float32", "float64", a `Float` with your surrogate, or an `Aware`.
+        trainable: Paths or globs of the leaves that become the module's parameters. They start at their values in `net`.
+        mean: Give the mean over the steps.
+        backend: As in `simulate`.
     """
 
     net: Network

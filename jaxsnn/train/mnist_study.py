@@ -62,6 +62,15 @@ QUICK = Protocol(excitatory=64, inhibitory=16, steps=500, pool=140, held_out=20,
 
 
 def study_trainer(net: Network, rate_ceiling_hz: float | None = None) -> Trainer:
+    """The study's optimiser, constraints and readout.
+
+    Args:
+        net: From `coba_ping_network`.
+        rate_ceiling_hz: Penalise a mean rate of the E cells above this.
+
+    Returns:
+        A `Trainer` of the input and readout weights.
+    """
     penalty = None if rate_ceiling_hz is None else RatePenalty("e", rate_ceiling_hz, PENALTY_STRENGTH)
     return Trainer(
         net,
@@ -73,7 +82,15 @@ def study_trainer(net: Network, rate_ceiling_hz: float | None = None) -> Trainer
 
 
 def load_trained(path: PathLike, data: PathLike | None = None) -> tuple[Network, Dataset]:
-    """The network in a seed's folder or file, and the validation set that its history was measured on."""
+    """Open a trained network, with the validation set that its history was measured on.
+
+    Args:
+        path: A seed's folder, or the network's file.
+        data: Where MNIST is, as in `load_mnist`.
+
+    Returns:
+        The `Network` and the `Dataset`.
+    """
     net = load(Path(path) / NETWORK_FILE if Path(path).is_dir() else path)
     protocol = QUICK if net.sizes.get("e") == QUICK.excitatory else STUDY
     return net, protocol.datasets(data)[1]

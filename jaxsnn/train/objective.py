@@ -22,6 +22,15 @@ Metrics = dict[str, Any]
 
 
 def cross_entropy(logits: Array, labels: Array) -> Array:
+    """The softmax cross-entropy, which is the default loss of an `Objective`.
+
+    Args:
+        logits: [batch, classes]
+        labels: [batch] of each sample's class.
+
+    Returns:
+        [batch] of each sample's loss.
+    """
     return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
 
 
@@ -29,7 +38,13 @@ def cross_entropy(logits: Array, labels: Array) -> Array:
 class RatePenalty:
     """strength × the square of how far a population's mean rate is above `ceiling` or below `floor`.
 
-    Rates are in Hz if the objective has `dt_ms`, else in spikes per step.
+    It is a `penalty` for an `Objective`. Rates are in Hz if that has `dt_ms`, else in spikes per step.
+
+    Args:
+        population: The name of a spiking population.
+        ceiling: The highest mean rate that costs nothing.
+        strength: The penalty's weight in the loss.
+        floor: The lowest mean rate that costs nothing.
     """
 
     population: str
@@ -57,7 +72,14 @@ class Objective(Node):
         loss: `loss(logits, labels)`, per sample.
         penalty: `penalty(rates)`, per sample, from each spiking population's rates, [batch, neurons].
         dt_ms: The length of a step. With it, rates are in Hz.
-        steps, chunk: As in `simulate`.
+        steps, backend, chunk: As in `simulate`.
+
+    Example:
+        >>> net = snn.Network({"out": snn.Leaky(2)}, {"in": snn.Dense("input", "out", np.eye(2))})
+        >>> batch = snn.train.Batch(np.eye(2, dtype=bool)[:, None], np.array([0, 1]))
+        >>> loss, metrics = snn.train.Objective("out")(net, batch)
+        >>> round(float(loss), 3), float(metrics["accuracy"])
+        (0.313, 100.0)
     """
 
     readout: str = static()
@@ -93,7 +115,16 @@ class Objective(Node):
         return metrics["loss"] + metrics.get("penalty", 0), metrics
 
     def logits(self, net: Network, inputs: Any, lengths: Any = None, seed: Any = None) -> tuple[Array, Run]:
-        """The readout, [batch, neurons], and the run behind it."""
+        """Run the network, and read it out.
+
+        Args:
+            net: The network.
+            inputs: [batch, steps, channels], or any other batch that `simulate` takes.
+            lengths, seed: As in `simulate`.
+
+        Returns:
+            The readout, [batch, neurons], and the `Run` behind it.
+        """
         population = self._population(net)
         counted = self.readout == population and net.populations[population].output == "spikes"
         path = f"{population}.{net.populations[population].output}" if self.readout == population else self.readout

@@ -19,9 +19,15 @@ class STDP(Objective):
     A spike that arrives k ≥ 0 steps before its target fires adds exp(−k / `tau`) to the weight; one that
     arrives k > 0 steps after takes away exp(−k / `tau`). Each target's mean change is then removed, so its
     total weight stays as it is. Labels and the readout play no part. Inputs must be arrays.
+
+    Args:
+        readout: Any population of the network.
+        arithmetic, backend, chunk: Those of the run, as in `Objective`.
+        loss, penalty, dt_ms, steps: Inherited from `Objective`, and not used.
+        tau: The time constant of the window, in steps.
     """
 
-    tau: float = static(default=2.0, kw_only=True)  # in steps
+    tau: float = static(default=2.0, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

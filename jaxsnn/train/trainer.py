@@ -21,20 +21,39 @@ Params = Mapping[str, Any]
 
 
 class TrainState(train_state.TrainState):
-    """Flax's train state. `params` holds the trainable leaves by path."""
+    """Flax's train state, as `Trainer.init` and `Trainer.update` give it.
 
-    skipped: Any = 0  # updates that were not finite
+    Attributes:
+        step: The updates that were taken.
+        apply_fn: The trainer's `loss`.
+        params: The trainable leaves by path, each in its own shape.
+        tx: The optax optimiser.
+        opt_state: The optimiser's state.
+        skipped: The updates that were left out because they were not finite.
+    """
+
+    skipped: Any = 0
 
 
 class Trainer(Node):
     """How to train `net`. Its methods are pure: `jax.jit(trainer.update)` is a training step.
 
     Args:
+        net: The network, not quantized. Training starts from its values.
         objective: An `Objective`, or only its readout.
         optimizer: Any optax optimiser.
         trainable: Paths or globs. The other leaves stay on the host, exactly as they are.
         constraints: By path or glob, what is enforced after each update: "nonnegative", "nonpositive",
             "keep_sign", or bounds (low, high), of which one may be None.
+
+    Example:
+        >>> import optax
+        >>> net = snn.Network({"out": snn.Leaky(2)}, {"in": snn.Dense("input", "out", np.zeros((2, 2)))})
+        >>> trainer = snn.train.Trainer(net, "out", optax.sgd(1.0))
+        >>> batch = snn.train.Batch(np.eye(2, dtype=bool)[:, None], np.array([0, 1]))
+        >>> state, metrics = jax.jit(trainer.update)(trainer.init(), batch)
+        >>> state.params["in.weights"].tolist()
+        [[0.25, -0.25], [-0.25, 0.25]]
     """
 
     net: Network
@@ -74,15 +93,18 @@ class Trainer(Node):
         vars(self).update(net=net, objective=objective, optimizer=optimizer, trainable=paths, constraints=rules)
 
     def init(self) -> TrainState:
+        """The state before the first update."""
         initial = self.net.params()
         params: Any = {path: jnp.asarray(initial[path]) for path in self.trainable}
         zero = jnp.zeros((), jnp.int32)
         return TrainState(zero, self.loss, params, self.optimizer, self.optimizer.init(params), zero)
 
     def loss(self, params: Params, batch: Batch) -> tuple[Array, Metrics]:
+        """The objective's loss and metrics on `batch`, with `params` in the network."""
         return self.objective(self.net.with_params(params), batch)
 
     def gradients(self, params: Params, batch: Batch) -> tuple[Params, Metrics]:
+        """The loss's gradients, by path like `params`, and the metrics."""
         return jax.grad(self.loss, has_aux=True)(params, batch)
 
     def apply(self, state: TrainState, gradients: Params) -> TrainState:
@@ -99,5 +121,6 @@ class Trainer(Node):
         return jax.tree.map(lambda a, b: jnp.where(finite, a, b), taken, skipped)
 
     def update(self, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
+        """One training step: the next state, and the batch's metrics before the step."""
         gradients, metrics = self.gradients(state.params, batch)
         return self.apply(state, gradients), metrics
