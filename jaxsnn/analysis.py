@@ -12,6 +12,7 @@ from jaxsnn._util import checks
 from jaxsnn._util.paths import owner_of
 from jaxsnn._util.pytree import array_module, is_traced
 from jaxsnn._util.reprs import short_repr
+from jaxsnn.drivers.recording import Digest
 from jaxsnn.drivers.simulation import Run
 from jaxsnn.network.events import Events
 from jaxsnn.network.units import check_dt, steps_in
@@ -191,9 +192,8 @@ def _measure_each(
         return measure(_from_step(spikes, first))
     if spikes.lengths is not None:
         raise ValueError("the run's samples have lengths of their own; cut each one's recording, and measure that")
-    trains = {
-        owner_of(path): x for path, x in spikes.traces.items() if path.endswith(".spikes") and hasattr(x, "shape")
-    }
+    kept = {path: trace for path, trace in spikes.traces.items() if not isinstance(trace, Digest)}
+    trains = {owner_of(path): trace for path, trace in kept.items() if path.endswith(".spikes")}
     if not trains:
         raise ValueError("the run kept no spikes; pass record='<population>.spikes' to simulate")
     return {name: measure(_from_step(train, first)) for name, train in trains.items()}

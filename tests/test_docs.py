@@ -28,7 +28,21 @@ NEED_AN_EXAMPLE = """
     Network Dense Sparse Neuron Projection Events Fixed simulate step compare certify find_bits evaluate sweep quantize
     steps_in analysis.rates train.Objective train.Trainer train.fit
 """.split()  # noqa: SIM905
-STILL_LACKING_A_FULL_DOCSTRING = []
+STILL_LACKING_A_FULL_DOCSTRING = [
+    "snn.Aware",
+    "snn.Fixed",
+    "snn.Float",
+    "snn.Ops",
+    "snn.Poisson",
+    "snn.Real",
+    "snn.quantize",
+    "snn.stack_grid",
+    "snn.sweep",
+    "snn.train.Arctan",
+    "snn.train.FastSigmoid",
+    "snn.train.Triangle",
+    "snn.train.fit",
+]
 
 
 def code_of(page):

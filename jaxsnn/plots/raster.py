@@ -12,6 +12,7 @@ from jaxsnn._util import checks
 from jaxsnn._util.paths import owner_of
 from jaxsnn._util.pytree import is_traced
 from jaxsnn.arithmetic.fixed import Fixed
+from jaxsnn.drivers.recording import Digest
 from jaxsnn.drivers.simulation import Run
 from jaxsnn.network.events import Events
 from jaxsnn.network.units import check_dt
@@ -23,7 +24,7 @@ def plot_run(run: Run, dt: float | None, sample: int, title: str | None) -> Figu
     """What `Run.plot` draws."""
     if is_traced(run):
         raise ValueError("a run can't be plotted inside jit, vmap or grad; return it, and plot it outside")
-    traces = {path: trace for path, trace in run.traces.items() if 0 not in getattr(trace, "shape", [0])}
+    traces = {path: trace for path, trace in run.traces.items() if not isinstance(trace, Digest) and trace.shape[-1]}
     if not traces:
         raise ValueError("the run kept nothing to plot; pass record=['<population>.spikes', ...] to simulate")
     if np.ndim(run.state.clock):
@@ -86,7 +87,7 @@ def _draw_raster(axis: Axes, spikes: Any, times: np.ndarray, indices: np.ndarray
         step, row = np.nonzero(np.reshape(spikes, spikes.shape[-2:])[: len(times)])
     # A mark is about as high as its row, and gets fainter where so many would merge into one block.
     size = np.clip(55 * inches / len(indices), 1, 8)
-    width = np.clip(3e4 * inches / size / (1 + len(step)) / 3, 0.2, 1)
+    width = np.clip(1e4 * inches / size / (1 + len(step)), 0.2, 1)
     axis.plot(times[step], row, "|", color=colour, markersize=size, markeredgewidth=width, rasterized=True)
     axis.set_ylim(-0.5, len(indices) - 0.5)
     axis.yaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))

@@ -22,7 +22,7 @@ class SpikingLayer(nn.Module):
         net: The network, not quantized.
         output: The variable to give, such as "out.spikes" or "out.v".
         arithmetic: "float32", "float64", a `Float` with your surrogate, or an `Aware`.
-        trainable: Paths or globs of the leaves that become the module's parameters. They start at their values in `net`.
+        trainable: Paths or globs of the leaves that become the module's parameters. They start as in `net`.
         mean: Give the mean over the steps.
         backend: As in `simulate`.
     """
