@@ -63,7 +63,7 @@ class Job:
         figure = plot_run(run, None, 0, title + f", sample {sample or 0}" * len(self.inputs.batch))
         if step is not None:
             for axis in figure.axes:
-                axis.axvline(step, color="black", linewidth=0.8)
+                axis.axvline(step, color="0.8", linewidth=4, zorder=0)
         return figure
 
 
