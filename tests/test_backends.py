@@ -1,6 +1,6 @@
 """Random networks × back ends × transformations × arithmetics, against Python's integers and plain autodiff.
 
-"auto" gets so many samples that it takes kernels, so its cases test the fallbacks.
+"auto" gets so many samples that it takes kernels, so its cases test the fallbacks. "emulated" is the GPU's kernels.
 """
 
 import itertools
@@ -16,7 +16,7 @@ import pytest
 import jaxsnn as snn
 
 ON_CPU = jax.default_backend() == "cpu"
-BACKENDS = ["xla", "kernel", "auto"] if ON_CPU else ["xla"]
+BACKENDS = ["xla", "kernel", "auto", "emulated"] if ON_CPU else ["xla", "kernel"]
 STEPS, SAMPLES = 24, 3
 ARITHMETICS = [  # with the size of the weights that tries each
     (snn.Fixed("Q16.16"), 1.0),
@@ -100,7 +100,7 @@ def test_a_run_equals_the_oracle(seed, longer, how, backend):
     expected = [oracle.run(net, sample, fixed) for sample in x[:SAMPLES]]
     run = Runner(arithmetic, record=list(expected[0][0]), backend=backend, chunk=[None, 6, 7, 1, 12][seed % 5])
     encoded = snn.quantize(net, fixed) if arithmetic is fixed else net
-    if (how, backend) == ("export", "kernel"):
+    if how == "export" and backend in ("kernel", "emulated"):
         with jax.enable_x64(True), pytest.raises(ValueError, match="can't be exported"):
             RUNS[how](run, encoded, x)
         return
@@ -179,7 +179,7 @@ def test_a_derivative_equals_plain_autodiff(seed, backend, how):
     net = oracle.random_network(seed, longer=9 * (seed % 4 == 1))
     x = np.tile(random_inputs(seed, 1, backend), (SAMPLES if (how, backend) == ("vmap of grad", "auto") else 1, 1, 1))
     ours, plain = losses(net, dtype, backend=backend, chunk=[None, 5][seed % 2])
-    refused = backend == "kernel" and how in KERNELS_LACK
+    refused = backend in ("kernel", "emulated") and how in KERNELS_LACK
     with (
         jax.enable_x64(dtype == "float64"),
         pytest.raises(ValueError, match=KERNELS_LACK[how]) if refused else nullcontext(),
@@ -194,7 +194,7 @@ def test_a_derivative_equals_plain_autodiff(seed, backend, how):
 def test_aware_gradients_are_the_same_on_every_back_end(seed, longer):
     net, x = oracle.random_network(seed, longer=longer), random_inputs(seed, 1, "auto")
     found = [jax.jit(jax.grad(losses(net, snn.Aware("Q4.10"), backend=each)[0]))(net.params(), x) for each in BACKENDS]
-    assert_close(found[1:], found[:1] * 2, 1e-3)
+    assert_close(found[1:], found[:1] * (len(found) - 1), 1e-3)
 
 
 @pytest.mark.parametrize("backend", BACKENDS[:2])

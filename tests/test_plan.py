@@ -134,7 +134,7 @@ def test_if_kernels_do_not_load_auto_runs_on_xla_and_says_so_once(change, cause,
 
 
 def test_kernels_are_freed_with_jaxs_caches_but_not_while_a_program_holds_them():
-    from jaxsnn.backends.kernels.loading import free_unused
+    from jaxsnn.backends.kernels.cpu.loading import free_unused
 
     def loaded():
         jax.clear_caches()

@@ -15,8 +15,9 @@ from jaxsnn.engine.lanes import Carry, Setup
 from jaxsnn.engine.program import Link
 from jaxsnn.network.poisson import Poisson
 
-BACKENDS = ("auto", "xla", "kernel")
+BACKENDS = ("auto", "xla", "kernel", "emulated")
 MAX_CHUNK = 2**15 - 1  # fixed-point sums over a chunk stay exact
+_EMULATED_CORES = 2
 _DRAW_BYTES = 16  # that XLA takes to draw one spike or none
 
 
@@ -26,6 +27,7 @@ class Request(NamedTuple):
     backend: str
     chunk: int | None
     platform: str
+    emulated: bool = False  # a GPU's kernels, on the CPU
 
 
 def check_request(backend: str | None = None, chunk: int | None = None) -> Request:
@@ -35,6 +37,10 @@ def check_request(backend: str | None = None, chunk: int | None = None) -> Reque
         name, backend = "$JAXSNN_BACKEND", os.environ.get("JAXSNN_BACKEND", "").strip().lower() or "auto"
     checks.one_of(name, backend, BACKENDS)
     chunk = None if chunk is None else checks.whole_number("chunk", chunk, 1, MAX_CHUNK)
+    if backend == "emulated":
+        if jax.default_backend() != "cpu":
+            raise ValueError(f"{name} is 'emulated', which runs on a CPU; set JAX_PLATFORMS=cpu")
+        return Request("kernel", chunk, "gpu", emulated=True)
     return Request(backend, chunk, jax.default_backend())
 
 
@@ -95,6 +101,13 @@ class Job:
         return sum(p.weights for p in self.projections.values()) * self.samples * self.copies * self.lanes
 
 
+def _cores(request: Request) -> int:
+    """The CPU's cores, or a GPU's multiprocessors."""
+    if request.platform == "cpu":
+        return parallel.free_cores()
+    return _EMULATED_CORES if request.emulated else getattr(jax.local_devices()[0], "core_count", 1)
+
+
 def describe(
     setup: Setup, carry: Carry, steps: int, request: Request, copies: int = 1, shared: Collection[str] = ()
 ) -> Job:
@@ -128,7 +141,7 @@ def describe(
         buffer_bytes += each * sizes[owner_of(path)]  # such a kernel records whole populations
     return Job(
         request,
-        parallel.free_cores(),
+        _cores(request),
         memory.device_bytes(),
         steps,
         samples,

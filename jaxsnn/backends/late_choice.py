@@ -15,7 +15,10 @@ import jax.numpy as jnp
 from jaxsnn._util.pytree import is_traced
 from jaxsnn.backends.primitive import Axes, Flat, Operation, Tangents, Target, jvp_of, mapped_results, of_some, trace
 
-GiveUp = Callable[[str], None]  # is told why the reference has to do the work, and may raise
+
+class Fallback(NamedTuple):
+    platform: str  # the one that the faster functions are for
+    notify: Callable[[str], None]  # is told why the reference has to do the work, and may raise
 
 
 class Use(NamedTuple):
@@ -27,7 +30,9 @@ class Use(NamedTuple):
     results: Any
 
 
-def choose_late(reference: Callable[..., Any], faster: Callable[[Use], Any], give_up: GiveUp, *arguments: Any) -> Any:
+def choose_late(
+    reference: Callable[..., Any], faster: Callable[[Use], Any], fallback: Fallback, *arguments: Any
+) -> Any:
     """`reference(*arguments)`, or a function with the same results that `faster` gives in place of None."""
     traced = trace(reference, *arguments)
     arrays, structure = jax.tree.flatten(arguments)
@@ -41,9 +46,9 @@ def choose_late(reference: Callable[..., Any], faster: Callable[[Use], Any], giv
         return function and (lambda *arrays: jax.tree.leaves(function(*jax.tree.unflatten(structure, arrays))))
 
     if traced.jaxpr.effects or is_traced(traced.jaxpr.consts):  # JAX must see those for itself
-        give_up("a step has a side effect, or closes over a traced value")
+        fallback.notify("a step has a side effect, or closes over a traced value")
         return jax.tree.unflatten(traced.structure, traced.function(*arrays))
-    choice = _Choice(traced.function, flat_faster, give_up, traced.results, len(arrays))
+    choice = _Choice(traced.function, flat_faster, fallback, traced.results, len(arrays))
     return jax.tree.unflatten(traced.structure, choice(*arrays))
 
 
@@ -51,16 +56,19 @@ class _Choice(Operation):
     """A reference, and a way to ask for a faster function."""
 
     def __init__(
-        self, reference: Flat, faster: Callable[[Use], Flat | None], give_up: GiveUp, results: Any, arguments: int
+        self, reference: Flat, faster: Callable[[Use], Flat | None], fallback: Fallback, results: Any, arguments: int
     ) -> None:
         super().__init__(results)
-        self.reference, self.faster, self.give_up = reference, faster, give_up
+        self.reference, self.faster, self.fallback = reference, faster, fallback
         self.use = Use(False, 1, [True] * arguments, [True] * len(results))
 
     def implementation(self, target: Target) -> Flat:
-        if not target.this_cpu:
-            self.give_up("kernels belong to this process's CPU, and can't be exported or run on another device")
-        return (target.this_cpu and self.faster(self.use)) or self.reference
+        if target.platform == self.fallback.platform:
+            return self.faster(self.use) or self.reference
+        self.fallback.notify(
+            "kernels are made for this process's default device, and can't be exported or run on another"
+        )
+        return self.reference
 
     def vmap(self, size: int, arrays: Sequence[Any], axes: Axes) -> tuple[Sequence[Any], Axes]:
         # What all copies share, such as the clock, stays shared.
@@ -86,7 +94,7 @@ class _Choice(Operation):
         return mapped_results(self.reference, arrays, axes)
 
     def like(self, change: Callable[[Flat], Flat], faster: Any, results: Any, arguments: int) -> "_Choice":
-        return _Choice(change(self.reference), faster, self.give_up, results, arguments)
+        return _Choice(change(self.reference), faster, self.fallback, results, arguments)
 
     def jvp(self, primals: Sequence[Any], tangents: Tangents) -> tuple[Sequence[Any], Tangents]:
         if (fast := self.faster(self.use._replace(differentiated=True))) is None:
@@ -102,8 +110,10 @@ class _Pass(_Choice):
     gives zeros in their place.
     """
 
-    def __init__(self, reference: Flat, fast: Flat, give_up: GiveUp, results: Any, arguments: int, kept: int) -> None:
-        super().__init__(reference, lambda use: fast, give_up, results, arguments)
+    def __init__(
+        self, reference: Flat, fast: Flat, fallback: Fallback, results: Any, arguments: int, kept: int
+    ) -> None:
+        super().__init__(reference, lambda use: fast, fallback, results, arguments)
         self.fast, self.kept = fast, kept
 
     def mapped_results(self, arrays: Sequence[Any], axes: Axes) -> list[bool]:
@@ -111,10 +121,10 @@ class _Pass(_Choice):
         return own[:first] + mapped_results(self.fast, arrays, axes)[first:] if self.kept else own
 
     def like(self, change: Callable[[Flat], Flat], faster: Any, results: Any, arguments: int) -> "_Pass":
-        return _Pass(change(self.reference), change(self.fast), self.give_up, results, arguments, self.kept)
+        return _Pass(change(self.reference), change(self.fast), self.fallback, results, arguments, self.kept)
 
     def jvp(self, primals: Sequence[Any], tangents: Tangents) -> tuple[Sequence[Any], Tangents]:
-        self.give_up("kernels have no second derivatives")
+        self.fallback.notify("kernels have no second derivatives")
         results, found = jvp_of(self.reference, primals, tangents)
         first = len(results) - self.kept
         return [*results[:first], *(self(*primals)[first:] if self.kept else ())], found
@@ -124,7 +134,7 @@ class _Derivative(Operation):
     """From (*primals, *residuals, *tangents) to the results' tangents. Its transpose is the fast backward pass."""
 
     def __init__(self, choice: _Choice, fast: Flat, primals: Sequence[Any], tangents: Tangents) -> None:
-        self.reference, self.give_up, self.count = choice.reference, choice.give_up, len(primals)
+        self.reference, self.fallback, self.count = choice.reference, choice.fallback, len(primals)
         self.moving = sorted(tangents)
         shapes = jax.eval_shape(lambda *arguments: jvp_of(self.reference, *arguments)[1], primals, tangents)
         self.moved = sorted(shapes)
@@ -146,7 +156,7 @@ class _Derivative(Operation):
             return [*self.reference(*primals), *(jnp.zeros(x.shape, x.dtype) for x in residuals)]
 
         results = [*choice.results, *residuals]
-        self.forward = _Pass(plain_forward, fast_forward, self.give_up, results, len(primals), len(kept))
+        self.forward = _Pass(plain_forward, fast_forward, self.fallback, results, len(primals), len(kept))
 
     def start(self, primals: Sequence[Any], tangents: Tangents) -> tuple[Sequence[Any], Tangents]:
         found = self.forward(*primals)
@@ -163,7 +173,7 @@ class _Derivative(Operation):
         return results, pullback
 
     def _forward_mode(self, *arrays: Any) -> Sequence[Any]:
-        self.give_up("kernels have no forward-mode derivative")
+        self.fallback.notify("kernels have no forward-mode derivative")
         tangents = dict(zip(self.moving, arrays[len(arrays) - len(self.moving) :], strict=True))
         found = jvp_of(self.reference, arrays[: self.count], tangents)[1]
         return [found[position] for position in self.moved]
@@ -190,4 +200,4 @@ class _Derivative(Operation):
 
         arrays = [*known[:first], *cotangents]
         results = [jax.typeof(known[position]) for position in self.moving]
-        return _Pass(plain, fast, self.give_up, results, len(arrays), 0)(*arrays)
+        return _Pass(plain, fast, self.fallback, results, len(arrays), 0)(*arrays)

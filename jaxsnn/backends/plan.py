@@ -56,18 +56,25 @@ TILE_VALUES = 10_000  # neurons of a tile, which fill a core's cache
 UNROLLED_STEPS = 8  # to a turn of a loop, whose own launches they share
 DEVICE_BYTES_PER_VALUE = 256  # of its memory, for each neuron-step of a chunk; backpropagation needs tens of them
 
+# Kernels on a GPU.
+PROVEN_ON_A_CARD: frozenset[str] = frozenset()  # of "batch", "graph" and "training"; "auto" takes no other kind
+LARGEST_BLOCK = 512  # threads, each of which may then have 128 registers
+GRAPH_NEURONS = 4096  # of a population that can keep more than one multiprocessor busy
+CREWS_PER_CORE = 32  # as many blocks as a multiprocessor holds at once
+CREWS_MEMORY = 1 / 16  # of the device's
+DEVICE_BUFFERS = 1 / 64  # of the device's memory, for the inputs and recordings of one call
+
 # The keys of `Job.obstacles`, beside the names of populations. No population's name is empty.
 ALL_KERNELS, ONE_KERNEL = "", "\0one kernel"
 
 
-class Threads(NamedTuple):
-    """How many threads a kernel may use."""
+class Crews(NamedTuple):
+    """How a GPU's threads are arranged. A crew takes one sample through all steps."""
 
-    cores: int
-    least_bytes: int = BYTES_PER_THREAD
-
-    def for_work(self, items: int, bytes_each: int) -> int:
-        return max(1, min(self.cores, items, items * bytes_each // self.least_bytes))
+    block: int  # threads
+    blocks: int  # of one crew; if there are several, the crew is the whole grid
+    most: int  # crews of one launch
+    memory: int  # bytes that all of them may use for tapes and for their own sums of gradients
 
 
 @dataclass(frozen=True)
@@ -84,7 +91,8 @@ class Plan:
         chunk: The steps that are scheduled together.
         checkpoint: The steps between the states that one kernel keeps for backpropagation.
         segment: Outside transformations, the fewest and the most steps between returns to Python.
-        threads: What each kernel may use.
+        cores: Those of the CPU that each kernel may use, or the GPU's multiprocessors.
+        crews: On a GPU, how a kernel's threads are arranged.
         reasons: By topic, what was chosen and why.
         refusal: Why the back end that was asked for by name can't be used, or None.
     """
@@ -98,7 +106,8 @@ class Plan:
     chunk: int
     checkpoint: int
     segment: tuple[int, int]
-    threads: Threads
+    cores: int
+    crews: Crews | None
     reasons: Mapping[str, str] = field(repr=False)
     refusal: str | None
 
@@ -114,6 +123,12 @@ def make_plan(job: Job) -> Plan:
     populations, events, as_edges, sleeping, one_kernel = [], [], [], [], False
     if no_kernels := why_no_kernels(job):
         reasons["kernels"] = f"none: {no_kernels}"
+    elif job.platform == "gpu":
+        no_kernels = _why_no_gpu_kernel(job)
+        if one_kernel := no_kernels is None:
+            populations, events, crews = list(job.populations), list(job.projections), _crews(job)
+            threads = f"{crews.blocks} × {crews.block} threads take each sample through a whole chunk in one launch"
+        reasons["kernels"] = f"none: {no_kernels}" if no_kernels else f"one, of the kind {_gpu_kind(job)!r}: {threads}"
     else:
         as_edges = [name for name, p in job.projections.items() if _is_mostly_zeros(job, p)]
         why_not = _why_not_one_kernel(job, as_edges)
@@ -149,7 +164,8 @@ def make_plan(job: Job) -> Plan:
         chunk=chunk,
         checkpoint=checkpoint,
         segment=(min(longest, SEGMENT_SYNAPSES // (1 + job.synapses)), longest),
-        threads=Threads(job.cores),
+        cores=job.cores,
+        crews=_crews(job) if one_kernel and job.platform == "gpu" else None,
         reasons=reasons,
         refusal=f"backend='kernel' can't run this, since {no_kernels}; use 'auto' or 'xla'" if refused else None,
     )
@@ -169,9 +185,28 @@ def why_no_kernels(job: Job) -> str | None:
     """What rules out every kernel, however long the run is and whatever a vmap makes of it."""
     if job.request.backend == "xla":
         return "the XLA back end was asked for"
-    if job.platform != "cpu":
-        return f"kernels are for the CPU, and this runs on a {job.platform.upper()}"
+    if job.platform not in ("cpu", "gpu"):
+        return f"there are none for a {job.platform.upper()}"
+    if job.platform == "gpu" and job.request.backend == "auto" and not PROVEN_ON_A_CARD:
+        return "no GPU kernel has been checked on a card yet, so they run only with backend='kernel'"
     return job.obstacles.get(ALL_KERNELS)
+
+
+def _gpu_kind(job: Job) -> str:
+    return "training" if job.differentiated else "graph" if _crews(job).blocks > 1 else "batch"
+
+
+def _crews(job: Job) -> Crews:
+    largest, memory = max(p.size for p in job.populations.values()), int(job.memory * CREWS_MEMORY)
+    if largest > GRAPH_NEURONS and job.samples * job.copies < job.cores:
+        return Crews(LARGEST_BLOCK, job.cores, 1, memory)
+    return Crews(min(LARGEST_BLOCK, -(-largest // 32) * 32), 1, CREWS_PER_CORE * job.cores, memory)
+
+
+def _why_no_gpu_kernel(job: Job) -> str | None:
+    if job.request.backend == "auto" and (kind := _gpu_kind(job)) not in PROVEN_ON_A_CARD:
+        return f"the kind {kind!r} has not been checked on a card yet, so it runs only with backend='kernel'"
+    return _why_not_one_kernel(job, [])
 
 
 def _stored_values(platform: str, device_bytes: int) -> int:
@@ -189,7 +224,8 @@ def _why_short(job: Job) -> str | None:
 
 
 def _why_not_one_kernel(job: Job, as_edges: list[str]) -> str | None:
-    named = job.request.backend == "kernel"
+    # Where nothing else could serve a request for kernels, only what is impossible counts, and not what is slow.
+    forced = job.request.backend == "kernel" and (job.differentiated or job.platform == "gpu")
     if job.active_set:
         return "the active set changes as the run goes"
     if why := job.obstacles.get(ONE_KERNEL) or _why_short(job):
@@ -199,11 +235,11 @@ def _why_not_one_kernel(job: Job, as_edges: list[str]) -> str | None:
             return f"projection {name!r} has {'a product of its own' if p.weights else 'no synapse'}"
         if p.swept:
             return f"each configuration has its own weights in projection {name!r}"
-        if p.delays[-1] > (longest := LONGEST_DELAY_BY_NAME if named and job.differentiated else LONGEST_DELAY):
+        if p.delays[-1] > (longest := LONGEST_DELAY_BY_NAME if forced else LONGEST_DELAY):
             return f"projection {name!r} has a delay of over {longest} steps"
-        if not (named and job.differentiated) and name not in as_edges and (why := _why_slow_in_one_kernel(job, p)):
+        if not forced and name not in as_edges and (why := _why_slow_in_one_kernel(job, p)):
             return f"projection {name!r} {why}"
-    if not job.differentiated and (shared := [name for name, p in job.populations.items() if p.shared]):
+    if not forced and not job.differentiated and (shared := [name for name, p in job.populations.items() if p.shared]):
         return f"it would repeat population {shared[0]!r}, which all copies share"
     return None
 
@@ -277,8 +313,9 @@ def _between_checkpoints(steps: int) -> int:
 
 def _one_kernel_chunk(job: Job, checkpoint: int) -> int:
     """As many steps as the buffers allow, to repay copying the state into the kernel and out."""
-    if job.traced:
-        longest = min(LONGEST_SUM, TRACED_BUFFERS // job.buffer_bytes)
+    if job.traced or (job.platform == "gpu" and not job.request.chunk):
+        room = TRACED_BUFFERS if job.platform == "cpu" else int(job.memory * DEVICE_BUFFERS)
+        longest = min(LONGEST_SUM, room // job.buffer_bytes)
         return job.steps if job.steps <= longest else checkpoint * max(1, longest // checkpoint)
     if job.request.chunk:
         return checkpoint

@@ -21,7 +21,7 @@ _SETTINGS: Sequence[Any] = jax.enable_x64, jax.numpy_dtype_promotion, jax.numpy_
 class Target(NamedTuple):
     """What a program is being compiled for."""
 
-    this_cpu: bool  # and not for another device, or for export to another process
+    platform: str | None  # such as "cpu" or "cuda"; None for several, or for export to another process
     keep_alive: Callable[[Any], None]  # ties an object's life to the compiled program
 
 
@@ -124,9 +124,10 @@ def _run_eagerly(*arrays: Any, operation: Operation) -> Any:
 
 def _lower(context: Any, *arrays: Any, operation: Operation) -> Any:
     module = context.module_context
-    this_cpu = tuple(module.platforms) == ("cpu",) and not module.lowering_parameters.for_export
+    alone = len(module.platforms) == 1 and not module.lowering_parameters.for_export
+    target = Target(module.platforms[0] if alone else None, module.add_keepalive)
     with _as_when_made(operation):
-        return mlir.lower_fun(operation.implementation(Target(this_cpu, module.add_keepalive)))(context, *arrays)
+        return mlir.lower_fun(operation.implementation(target))(context, *arrays)
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], operation: Operation) -> Any:

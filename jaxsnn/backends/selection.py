@@ -27,14 +27,21 @@ def select(setup: Setup, carry: Carry, job: Job) -> tuple[Plan, Setup]:
 def plan_and_build(setup: Setup, carry: Carry, job: Job) -> tuple[Plan, Setup]:
     """What kernels can't do shows only when they are built. Each such obstacle is added to the job, for a new plan."""
     while (plan := make_plan(job)).backend == "kernel" or plan.sleeping:
-        kernels = load("kernels.backend")
-        built = {ALL_KERNELS: kernels} if isinstance(kernels, str) else kernels.build(setup, carry, plan, job)
+        built = _build(setup, carry, plan, job)
         if isinstance(built, Setup):
             return plan, built
         if ALL_KERNELS in built and job.request.backend == "auto":
             warn_once(built[ALL_KERNELS])
         job = replace(job, obstacles={**job.obstacles, **built})
     return plan, setup.on(Xla())
+
+
+def _build(setup: Setup, carry: Carry, plan: Plan, job: Job) -> Setup | dict[str, str]:
+    kernels = load("kernels.backend")
+    devices = load("kernels.gpu.emulator" if job.request.emulated else f"kernels.{job.platform}.device")
+    if isinstance(kernels, str) or isinstance(devices, str):
+        return {ALL_KERNELS: kernels if isinstance(kernels, str) else str(devices)}
+    return kernels.build(setup, carry, plan, job, devices.device_for(plan))
 
 
 @functools.cache

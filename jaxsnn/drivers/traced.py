@@ -51,7 +51,10 @@ def run(setup: Setup, carry: Carry, steps: int, request: Request) -> Result:
         give_up(late_choice)
         selection.warn_once(late_choice)
     else:
-        return late_choice.choose_late(reference, faster, give_up, setup, carry)
+        fallback = late_choice.Fallback(
+            "cuda" if request.platform == "gpu" and not request.emulated else "cpu", give_up
+        )
+        return late_choice.choose_late(reference, faster, fallback, setup, carry)
     return reference(setup, carry)
 
 

@@ -11,9 +11,10 @@ from jax import Array
 from jaxsnn._util.pytree import evolve
 from jaxsnn.backends.job import Job
 from jaxsnn.backends.kernels import neurons, one_kernel, products
+from jaxsnn.backends.kernels.device import Device
 from jaxsnn.backends.kernels.scan import scan
 from jaxsnn.backends.kernels.step import Step as KernelStep
-from jaxsnn.backends.plan import ONE_KERNEL, Plan, Threads
+from jaxsnn.backends.plan import ONE_KERNEL, Plan
 from jaxsnn.backends.xla import Xla
 from jaxsnn.engine.backend import Step
 from jaxsnn.engine.lanes import Carry, Setup
@@ -21,7 +22,7 @@ from jaxsnn.engine.program import Link
 from jaxsnn.network.wiring import Edges
 
 
-def build(setup: Setup, carry: Carry, plan: Plan, job: Job) -> Setup | dict[str, str]:
+def build(setup: Setup, carry: Carry, plan: Plan, job: Job, device: Device) -> Setup | dict[str, str]:
     """The setup with the plan's back end, or the obstacles that stand in its way."""
     in_parts = {*plan.sleeping, *(() if plan.one_kernel else plan.populations)}
     if obstacles := {name: why for name in in_parts if (why := neurons.why_not(setup.programs[0].populations[name]))}:
@@ -32,13 +33,13 @@ def build(setup: Setup, carry: Carry, plan: Plan, job: Job) -> Setup | dict[str,
     )
     setup = evolve(setup, programs=programs)
     if not plan.one_kernel:
-        return setup.on(
-            PartKernels(frozenset(plan.populations), frozenset(plan.events), job.differentiated, plan.threads)
-        )
+        return setup.on(PartKernels(frozenset(plan.populations), frozenset(plan.events), job.differentiated, device))
     step = one_kernel.trace_step(setup, carry, job.differentiated)
     if isinstance(step, str):
         return {ONE_KERNEL: step}
-    return setup.on(one_kernel.OneKernel(step, plan.checkpoint if job.differentiated else 1, plan.threads))
+    if lacking := [row.op for row in step.graph.rows.values() if not device.has(row)]:
+        return {ONE_KERNEL: f"a step uses {lacking[0]}, which this device's kernels lack"}
+    return setup.on(one_kernel.OneKernel(step, plan.checkpoint if job.differentiated else 1, device))
 
 
 @dataclass(frozen=True)
@@ -48,56 +49,56 @@ class PartKernels(Xla):
     populations: frozenset[str]
     events: frozenset[str]
     differentiated: bool
-    threads: Threads
+    device: Device
 
     def product(self, projection: str, wiring: Any, signal: Array, weights: Array) -> Array:
         if projection not in self.events:
             return super().product(projection, wiring, signal, weights)
         if wiring.kind == "edges" and wiring.taps is not None:
-            return _by_taps(self.threads, wiring, signal, weights)
+            return _by_taps(self.device, wiring, signal, weights)
 
         def one_row(shared: Any, row: Array) -> Array:
             return one_kernel.product_by_events(shared[0], row, shared[1])
 
         rows, differentiable = signal.reshape(-1, signal.shape[-1]), self.differentiated and weights.dtype.kind == "f"
-        return _map_rows(one_row, (wiring, weights), rows, differentiable, self.threads).reshape(*signal.shape[:-1], -1)
+        return _map_rows(one_row, (wiring, weights), rows, differentiable, self.device).reshape(*signal.shape[:-1], -1)
 
     def scan(self, population: str, step: Step, operands: Any, carry: Any, xs: Any, steps: int) -> tuple[Any, Any]:
         if population not in self.populations:
             return super().scan(population, step, operands, carry, xs, steps)
-        return neurons.scan(step, operands, carry, xs, steps, self.threads)
+        return neurons.scan(step, operands, carry, xs, steps, self.device)
 
     def count(self, population: str, counts: Array, spikes: Array) -> Array:
         if population not in self.populations:
             return super().count(population, counts, spikes)
-        return neurons.scan(_count_step, (), counts, spikes, len(spikes), self.threads)[0]
+        return neurons.scan(_count_step, (), counts, spikes, len(spikes), self.device)[0]
 
 
 def _count_step(nothing: Any, counts: Array, spikes: Array) -> tuple[Array, Any]:
     return counts + spikes.astype(bool).astype(counts.dtype), ()
 
 
-def _map_rows(function: Any, shared: Any, rows: Array, differentiable: bool, threads: Threads) -> Array:
+def _map_rows(function: Any, shared: Any, rows: Array, differentiable: bool, device: Device) -> Array:
     """`function(shared, row)` for each row, as a scan of one step with a sample for each."""
     nothing = np.zeros(len(rows), np.int32)  # a scan needs a carry
     examples = shared, nothing[0], jax.ShapeDtypeStruct(rows.shape[1:], rows.dtype)
     step = KernelStep(lambda shared, carry, row: (carry, function(shared, row)), *examples, differentiable)
-    return scan(step, shared, nothing, rows[None], 1, 1, threads)[1][0]
+    return scan(step, shared, nothing, rows[None], 1, 1, device)[1][0]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _by_taps(threads: Threads, edges: Edges, signal: Array, weights: Array) -> Array:
+def _by_taps(device: Device, edges: Edges, signal: Array, weights: Array) -> Array:
     def one_row(shared: Any, rows: Array) -> Array:
         weights, post, offsets, signal = shared
         return products.by_taps(edges.targets, weights, post, offsets, signal, rows)
 
     shared = weights, edges.post, edges.offsets, signal.reshape(-1, signal.shape[-1])
-    return _map_rows(one_row, shared, edges.tapped_rows(signal), False, threads).reshape(edges.result_shape(signal))
+    return _map_rows(one_row, shared, edges.tapped_rows(signal), False, device).reshape(edges.result_shape(signal))
 
 
 @_by_taps.defjvp
-def _(threads: Threads, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return _by_taps(threads, *primals), jax.jvp(Edges.product, primals, tangents)[1]
+def _(device: Device, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _by_taps(device, *primals), jax.jvp(Edges.product, primals, tangents)[1]
 
 
 def _as_edges(link: Link) -> Link:

@@ -7,24 +7,22 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxsnn.backends.kernels import calls, transposed
+from jaxsnn.backends.kernels import calls
 from jaxsnn.backends.kernels.code import INDEX, Code, Place
+from jaxsnn.backends.kernels.device import Device, Team, Work, packed, unpacked
 from jaxsnn.backends.kernels.layout import (
     Frame,
     Memory,
     Output,
     filling,
     given,
-    packed,
     reading,
-    unpacked,
     updating,
     writing,
 )
 from jaxsnn.backends.kernels.rows import Row, ancestors
-from jaxsnn.backends.kernels.stages import Team, emit_step
+from jaxsnn.backends.kernels.stages import emit_step
 from jaxsnn.backends.kernels.step import Arguments, Step, rows_of, shapes_of
-from jaxsnn.backends.plan import Threads
 
 
 def backward(
@@ -35,24 +33,24 @@ def backward(
     cotangents: Any,
     steps: int,
     interval: int,
-    threads: Threads,
+    device: Device,
 ) -> Arguments:
     """The gradients of the carry and of the `wanted` arrays, from the cotangents of the last carry and of y."""
-    layout = _Layout(step, wanted, samples := checkpoints.shape[1], steps, threads)
+    layout = _Layout(step, wanted, samples := checkpoints.shape[1], steps, interval, device)
     shared = dict(zip((array.rows.flat[0] for array in step.inputs.shared), arrays.shared, strict=True))
-    panels = [transposed.panels(shared[row]) for row in layout.matrices]
+    panels = [device.packed_for_transposing(shared[row]) for row in layout.matrices]
     of_shared, of_carry, of_x = layout.gradients
     shapes = Arguments(shapes_of(of_shared, layout.jobs), shapes_of(of_carry, samples), shapes_of(of_x, steps, samples))
     tape = jax.ShapeDtypeStruct((layout.jobs, interval + 1, max(layout.sizes), layout.taped.size), np.uint8)
     arguments = arrays, panels, checkpoints, cotangents, packed(steps, interval)
-    found, _ = calls.call(lambda *call: _Writer(layout, *call).emit(), arguments, (shapes, tape), layout.work)
+    found, _ = calls.call(device, lambda *call: _Writer(layout, *call).emit(), arguments, (shapes, tape), layout.work)
     return found._replace(shared=jax.tree.map(lambda parts: parts.sum(0), found.shared))
 
 
 class _Layout:
     """What is computed and taped, and how the samples are split into teams."""
 
-    def __init__(self, step: Step, wanted: Arguments, samples: int, steps: int, threads: Threads) -> None:
+    def __init__(self, step: Step, wanted: Arguments, samples: int, steps: int, interval: int, device: Device) -> None:
         assert step.derivative is not None
         self.step, self.cotangents, self.samples = step, step.derivative, samples
         self.gradients = jax.tree.map(lambda keep, array: array if keep else None, wanted, step.derivative.gradients)
@@ -62,9 +60,10 @@ class _Layout:
         self.checkpoint = Frame(rows_of(step.inputs.carry))
         self.taped = Frame([*self.checkpoint.offsets, *self.products])
         # Each job sums the gradients of the shared arrays by itself, so it needs enough samples to repay that.
-        most = transposed.MOST_SAMPLES
-        self.work = calls.Work(threads, max(1, samples // most), min(most, samples) * steps * step.bytes)
-        self.jobs = self.work.jobs
+        most = device.largest_team
+        own = sum(x.bytes for x in jax.tree.leaves(self.gradients.shared)) + (interval + 1) * self.taped.size
+        self.work = Work(max(1, samples // most), min(most, samples) * steps * step.bytes, own)
+        self.jobs = device.jobs(self.work)
         in_teams = any(row.op.endswith("transposed") for row in ancestors(rows))
         self.teams = -(-samples // (most * self.jobs)) * self.jobs if in_teams else samples
         self.sizes = {samples // self.teams, -(-samples // self.teams)}
@@ -121,9 +120,8 @@ class _Writer:
         now, later = self._frames(turn, INDEX(0))
         additions = list(_adding(code, layout.gradients.shared, self.totals))
         known = {new: later[row] for row, new in layout.carried.items() if new.args} | now | self.cotangents
-        known |= given(code, layout.step, self.pointers, position) | reading(
-            code, layout.cotangents.y, self.ys, position
-        )
+        known |= given(code, layout.step, self.pointers, position)
+        known |= reading(code, layout.cotangents.y, self.ys, position)
         known |= dict(zip(layout.matrices, map(Place, self.panels), strict=True))
         known |= {each.replaces: each.place for each in additions if each.replaces}
         outputs = [*updating(self.cotangents, layout.gradients.carry), *additions]

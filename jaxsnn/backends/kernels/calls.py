@@ -2,35 +2,20 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from jaxsnn.backends.kernels import loading
-from jaxsnn.backends.kernels.handler import call_numbers, write_handler
+from jaxsnn.backends.kernels.device import Device, Launch, Work
 from jaxsnn.backends.kernels.layout import Memory
-from jaxsnn.backends.plan import Threads
 from jaxsnn.backends.primitive import Axes, Flat, Operation, Target
 
 Emit = Callable[[Memory, Any, Any], None]
 
 
-class Work(NamedTuple):
-    """The independent items of a call, such as samples, and the bytes that each passes over."""
-
-    threads: Threads
-    items: int
-    bytes_each: int
-
-    @property
-    def jobs(self) -> int:
-        return self.threads.for_work(self.items, self.bytes_each)
-
-
-def call(emit: Emit, arguments: Any, results: Any, work: Work, reused: Mapping[int, int] = {}) -> Any:
+def call(device: Device, emit: Emit, arguments: Any, results: Any, work: Work, reused: Mapping[int, int] = {}) -> Any:
     """Each job runs the code that `emit` writes for the addresses of two pytrees: arguments and results.
 
     `reused` maps the positions of arguments, as leaves, to those of the results that take over their memory.
@@ -40,32 +25,34 @@ def call(emit: Emit, arguments: Any, results: Any, work: Work, reused: Mapping[i
     def flat_emit(memory: Memory, reads: Any, writes: Any) -> None:
         emit(memory, jax.tree.unflatten(given, reads), jax.tree.unflatten(wanted, writes))
 
-    return jax.tree.unflatten(wanted, _Call(flat_emit, shapes, work, reused)(*arrays))
+    return jax.tree.unflatten(wanted, _Call(device, flat_emit, shapes, work, reused)(*arrays))
 
 
 class _Call(Operation):
     """Under a vmap, the results and the `mapped` arguments have a first axis over the copies."""
 
     def __init__(
-        self, emit: Emit, results: Any, work: Work, reused: Mapping[int, int], mapped: Sequence[bool] = ()
+        self,
+        device: Device,
+        emit: Emit,
+        results: Any,
+        work: Work,
+        reused: Mapping[int, int],
+        mapped: Sequence[bool] = (),
     ) -> None:
         super().__init__(results)
-        self.emit, self.work, self.reused, self.mapped = emit, work, reused, mapped
+        self.device, self.emit, self.work, self.reused, self.mapped = device, emit, work, reused, mapped
 
     def implementation(self, target: Target) -> Flat:
         def run(*arrays: Any) -> Sequence[Any]:
-            handler = write_handler(self.emit, len(arrays), len(self.results))
-            target.keep_alive(claim := loading.load(handler.source))
-            copies, jobs = (self.results[0].shape[0] if self.mapped else 1), self.work.jobs
+            copies, jobs = (self.results[0].shape[0] if self.mapped else 1), self.device.jobs(self.work)
             mapped = [*(self.mapped or [False] * len(arrays)), *[True] * len(self.results)]
             strides = [
                 math.prod(x.shape) * x.dtype.itemsize // copies * own
                 for x, own in zip([*arrays, *self.results], mapped, strict=True)
             ]
-            threads = self.work.threads.for_work(copies * jobs, self.work.items * self.work.bytes_each // jobs)
-            memory = jax.ShapeDtypeStruct((handler.shared_bytes + threads * handler.thread_bytes,), np.uint8)
-            kernel = jax.ffi.ffi_call(loading.TARGET, [*self.results, memory], input_output_aliases=dict(self.reused))
-            return kernel(*arrays, call_numbers(threads, copies, jobs, strides), key=np.int64(claim.key))[:-1]
+            launch = Launch(self.emit, self.results, self.reused, self.work, copies, jobs, strides)
+            return self.device.launch(launch, arrays, target)
 
         return run
 
@@ -83,5 +70,5 @@ class _Call(Operation):
             found = lax.map(one_copy, jnp.arange(size))
         else:
             reused = {argument: result for argument, result in self.reused.items() if mapped[argument]}
-            found = _Call(self.emit, results, self.work, reused, mapped)(*arrays)
+            found = _Call(self.device, self.emit, results, self.work, reused, mapped)(*arrays)
         return found, [0] * len(results)

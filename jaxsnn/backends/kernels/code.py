@@ -29,6 +29,18 @@ def processor_features() -> str:
         return ""
 
 
+def optimized(source: str, machine: Any) -> Any:
+    """LLVM IR as a module for a target machine."""
+    module = binding.parse_assembly(source, binding.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False  # done as it is written
+    passes = binding.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
 def register_lanes(dtype: np.dtype) -> int:
     """How many values to treat as one register. LLVM splits them where registers are narrower."""
     return (64 if "+avx512f" in processor_features() else 32) // dtype.itemsize
@@ -80,10 +92,12 @@ class Code(ir.IRBuilder):
         return self.range(stop, start=start)
 
     @contextmanager
-    def edges_of(self, sender: Any, post: Any, offsets: Any, targets: int) -> Iterator[tuple[Any, Any]]:
+    def edges_of(
+        self, sender: Any, post: Any, offsets: Any, targets: int, skip: Index = 0, stride: int = 1
+    ) -> Iterator[tuple[Any, Any]]:
         """A loop over a sender's edges, which gives each one's position and target."""
         first, stop = (self.read_index(offsets, self.add(sender, INDEX(end))) for end in (0, 1))
-        with self.range(stop, start=first) as edge:
+        with self.range(stop, stride, start=self.add(first, as_index(skip))) as edge:
             target = self.read_index(post, edge)
             # An index that was traced has never been checked, and may point anywhere.
             with self.if_then(self.icmp_unsigned("<", target, INDEX(targets)), likely=True):
@@ -151,8 +165,8 @@ class Code(ir.IRBuilder):
     def copy(self, to: Any, origin: Any, size: int) -> None:
         self._external("llvm.memcpy.p0.p0.i64", ir.VoidType(), to, origin, INDEX(size), BIT(0))
 
-    def clear(self, pointer: Any, size: int) -> None:
-        self._external("llvm.memset.p0.i64", ir.VoidType(), pointer, BYTE(0), INDEX(size), BIT(0))
+    def clear(self, pointer: Any, size: int, byte: int = 0) -> None:
+        self._external("llvm.memset.p0.i64", ir.VoidType(), pointer, BYTE(byte), INDEX(size), BIT(0))
 
     def prefer_huge_pages(self, pointer: Any, size: Any) -> None:
         """Fresh memory costs a fault for each page. Like NumPy, ask Linux for huge ones if there are megabytes."""

@@ -8,22 +8,22 @@ from jax import Array
 
 from jaxsnn.backends.kernels import calls
 from jaxsnn.backends.kernels.code import INDEX
-from jaxsnn.backends.kernels.layout import Frame, Memory, filling, given, packed, reading, unpacked, updating, writing
+from jaxsnn.backends.kernels.device import Device, Work, packed, unpacked
+from jaxsnn.backends.kernels.layout import Frame, Memory, filling, given, reading, updating, writing
 from jaxsnn.backends.kernels.stages import emit_step
 from jaxsnn.backends.kernels.step import Arguments, Step, rows_of, shapes_of
-from jaxsnn.backends.plan import Threads
 
 
 def forward(
-    step: Step, arrays: Arguments, steps: int, interval: int | None, threads: Threads
+    step: Step, arrays: Arguments, steps: int, interval: int | None, device: Device
 ) -> tuple[list[Array], list[Array], Any]:
     """The last carry, the stacked y, and with an `interval`, a checkpoint of the carry at every so many steps."""
     samples, frame = len(arrays.carry[0]), Frame(rows_of(step.inputs.carry))
     checkpoints = interval and jax.ShapeDtypeStruct((-(-steps // interval), samples, frame.size), "uint8")
     shapes = shapes_of(step.carry, samples), shapes_of(step.y, steps, samples), checkpoints
-    work = calls.Work(threads, samples, steps * step.bytes)
+    work = Work(samples, steps * step.bytes)
     return calls.call(
-        functools.partial(_emit, step, frame, samples), (arrays, packed(steps, interval or 0)), shapes, work
+        device, functools.partial(_emit, step, frame, samples), (arrays, packed(steps, interval or 0)), shapes, work
     )
 
 

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from jaxsnn.backends.kernels.code import INDEX, Code, Index, Place
+from jaxsnn.backends.kernels.code import Code, Index, Place
+from jaxsnn.backends.kernels.device import Device
 from jaxsnn.backends.kernels.rows import Row, width_of
 from jaxsnn.backends.kernels.step import Arguments, Step, rows_of
 
@@ -23,10 +22,14 @@ class Output(NamedTuple):
 
 
 class Memory:
-    """Hands out the working memory of one `job`, out of so many `jobs`, and its part of the work."""
+    """Hands out the working memory at `pointer` to one `job` out of so many `jobs`, and its part of the work."""
 
-    def __init__(self, code: Code, pointer: Any, job: Any, jobs: Any) -> None:
-        self.code, self.pointer, self.size, self.job, self.jobs = code, pointer, 0, job, jobs
+    job: Any
+    jobs: Any
+    fault: Any  # on a CPU, a word that fails the call if it is set
+
+    def __init__(self, code: Code, device: Device, pointer: Any) -> None:
+        self.code, self.device, self.pointer, self.size = code, device, pointer, 0
 
     def own_items(self, items: Index) -> AbstractContextManager[Any]:
         """A loop over those of the items that fall to this job."""
@@ -76,15 +79,6 @@ def reading(code: Code, arrays: Any, pointers: Any, position: Any = None) -> dic
 def given(code: Code, step: Step, pointers: Arguments, position: Any) -> dict[Row, Place]:
     """What a step reads from the call: the shared arrays, and its x."""
     return reading(code, step.inputs.shared, pointers.shared) | reading(code, step.inputs.x, pointers.x, position)
-
-
-def packed(*numbers: int) -> np.ndarray:
-    """Lengths as an argument, so that one kernel serves runs of any length. JAX may have no 64-bit arrays."""
-    return np.array(numbers, np.int64).view(np.int32)
-
-
-def unpacked(code: Code, pointer: Any, count: int) -> list[Any]:
-    return [code.load(code.at(pointer, position, 8), typ=INDEX, align=4) for position in range(count)]
 
 
 def filling(places: Mapping[Row, Place]) -> list[Output]:

@@ -15,11 +15,11 @@ from jaxsnn.arithmetic.ops import Ops
 from jaxsnn.arithmetic.stream import Key, Stream
 from jaxsnn.backends.kernels import calls
 from jaxsnn.backends.kernels.code import INDEX, Code
-from jaxsnn.backends.kernels.layout import Frame, Memory, filling, packed, reading, unpacked, updating, writing
+from jaxsnn.backends.kernels.device import Device, Work, packed, unpacked
+from jaxsnn.backends.kernels.layout import Frame, Memory, filling, reading, updating, writing
 from jaxsnn.backends.kernels.rows import ELEMENTWISE, Graph, Unsupported, width_of
 from jaxsnn.backends.kernels.stages import emit_step
 from jaxsnn.backends.kernels.step import Arguments, Step, rows_of, shapes_of
-from jaxsnn.backends.plan import Threads
 from jaxsnn.engine.encoding import Encoded
 from jaxsnn.network.neuron import Countdown
 
@@ -61,9 +61,7 @@ def _why_not(roles: Any, structure: Any) -> str | None:
     return "its step looks across the population" if across else None
 
 
-def scan(
-    function: Callable[..., Any], shared: Any, carry: Any, xs: Any, steps: int, threads: Threads
-) -> tuple[Any, Any]:
+def scan(function: Callable[..., Any], shared: Any, carry: Any, xs: Any, steps: int, device: Device) -> tuple[Any, Any]:
     """Repeat `function(shared, carry, x)` for neurons that don't depend on each other. There is no derivative.
 
     The arrays of a step broadcast against each other. A part of the carry that is broadcast must stay so.
@@ -90,10 +88,10 @@ def scan(
                 ):
                     _emit_strip(memory, each, count, *cursors)
 
-    work = calls.Work(threads, math.prod(batch) * strips, steps * sum(array.bytes for array in step.carry))
+    work = Work(math.prod(batch) * strips, steps * sum(array.bytes for array in step.carry))
     # What belongs to one strip alone is updated in place.
     reused = {len(arrays.shared) + number: number for number, x in enumerate(arrays.carry) if x.shape == shape}
-    last, ys = calls.call(emit, (arrays, packed(steps)), shapes, work, reused)
+    last, ys = calls.call(device, emit, (arrays, packed(steps)), shapes, work, reused)
     return jax.tree.unflatten(jax.tree.structure(carry), last), jax.tree.unflatten(step.y_structure, ys)
 
 

@@ -13,10 +13,10 @@ from jax import Array
 
 from jaxsnn._util.pytree import cached_with_traces, evolve
 from jaxsnn.backends.kernels import products
+from jaxsnn.backends.kernels.device import Device
 from jaxsnn.backends.kernels.rows import Unsupported
 from jaxsnn.backends.kernels.scan import scan
 from jaxsnn.backends.kernels.step import Step
-from jaxsnn.backends.plan import Threads
 from jaxsnn.backends.xla import Xla
 from jaxsnn.engine.delays import Ring
 from jaxsnn.engine.lanes import Carry, Recorded, Setup, Watch, advance_lanes, next_inputs
@@ -26,14 +26,14 @@ from jaxsnn.engine.lanes import Carry, Recorded, Setup, Watch, advance_lanes, ne
 class OneKernel(Xla):
     step: Step
     interval: int  # backpropagation keeps the state at every so many steps
-    threads: Threads
+    device: Device
 
     def run_chunk(self, setup: Setup, carry: Carry, steps: int) -> tuple[Carry, tuple[Recorded, ...]]:
         batch = carry.divergence.shape
         # Float sums start from zero at each call, so that a large total doesn't swallow each step's part.
         start = _with_rings(Ring.in_order, _with_float_sums(jnp.zeros_like, carry))
         shared, state, xs = _arguments(setup.programs, setup.watch, start, next_inputs(setup, carry, steps))
-        (after, _, _), ys = scan(self.step, shared, state, xs, steps, min(steps, self.interval), self.threads)
+        (after, _, _), ys = scan(self.step, shared, state, xs, steps, min(steps, self.interval), self.device)
         after = jax.tree.map(functools.partial(_as_batch, batch), after, start)
         after = _with_rings(lambda ring: Ring(ring.rows, jnp.int32(0)), _with_float_sums(jnp.add, after, carry))
         wanted = {path: slice(None) if neurons is None else neurons for path, neurons in setup.watch.traces.items()}

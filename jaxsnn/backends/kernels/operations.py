@@ -60,6 +60,16 @@ def convert(code: Code, vector: Any, old: np.dtype, new: np.dtype) -> Any:
     return (code.trunc if new.itemsize < old.itemsize else code.sext if old.kind == "i" else code.zext)(vector, kind)
 
 
+def add_event(code: Code, total: Any, weights: Any, dtype: np.dtype, signal: Any, source: Any, kind: np.dtype) -> Any:
+    """total + weights × the entry `source` of the signal at an address, which has the dtype `kind` and is not zero."""
+    if kind == bool:
+        return (code.fadd if dtype.kind == "f" else code.add)(total, weights)
+    value = code.splat(convert(code, code.read(signal, source, kind, 1), kind, dtype), weights.type.count)
+    if dtype.kind == "f":
+        return code.intrinsic("fmuladd", value, weights, total)
+    return code.add(total, code.mul(value, weights))
+
+
 def _compare(code: Code, relation: str, a: Any, b: Any, dtype: np.dtype) -> Any:
     if dtype.kind == "f":
         return (code.fcmp_unordered if relation == "!=" else code.fcmp_ordered)(relation, a, b)

@@ -8,24 +8,24 @@ import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 
 from jaxsnn.backends.kernels.backward import backward
+from jaxsnn.backends.kernels.device import Device
 from jaxsnn.backends.kernels.forward import forward
 from jaxsnn.backends.kernels.step import Arguments, Step, floats_of, shapes_of
-from jaxsnn.backends.plan import Threads
 from jaxsnn.backends.primitive import Axes, Flat, Operation, Tangents, Target, jvp_of
 from jaxsnn.engine.chunks import CHECKPOINTS
 
 
-def scan(step: Step, shared: Any, carry: Any, xs: Any, steps: int, interval: int, threads: Threads) -> tuple[Any, Any]:
+def scan(step: Step, shared: Any, carry: Any, xs: Any, steps: int, interval: int, device: Device) -> tuple[Any, Any]:
     """Repeat `step`. The arrays of the carry are [samples, ...], and those of xs and ys [steps, samples, ...].
 
     Backpropagation keeps the carry at every `interval` steps.
     """
     arrays = Arguments(*map(jax.tree.leaves, (shared, carry, xs)))
     if step.derivative:
-        found = _Differentiable(step, len(arrays.carry[0]), steps, interval, threads)(*jax.tree.leaves(arrays))
+        found = _Differentiable(step, len(arrays.carry[0]), steps, interval, device)(*jax.tree.leaves(arrays))
         last, ys = found[: len(step.carry)], found[len(step.carry) :]
     else:
-        last, ys, _ = forward(step, arrays, steps, None, threads)
+        last, ys, _ = forward(step, arrays, steps, None, device)
     return jax.tree.unflatten(jax.tree.structure(carry), last), jax.tree.unflatten(step.y_structure, ys)
 
 
@@ -36,9 +36,9 @@ class _Differentiable(Operation):
     only the latest.
     """
 
-    def __init__(self, step: Step, samples: int, steps: int, interval: int, threads: Threads) -> None:
+    def __init__(self, step: Step, samples: int, steps: int, interval: int, device: Device) -> None:
         super().__init__([*shapes_of(step.carry, samples), *shapes_of(step.y, steps, samples)])
-        self.step, self.samples, self.steps, self.interval, self.threads = step, samples, steps, interval, threads
+        self.step, self.samples, self.steps, self.interval, self.device = step, samples, steps, interval, device
         self.structure = jax.tree.structure(step.inputs)
 
     def implementation(self, target: Target) -> Flat:
@@ -61,7 +61,7 @@ class _Differentiable(Operation):
             return x.reshape(*x.shape[:at], -1, *x.shape[at + 2 :])
 
         own = [merged(arrays[n], axes[n], int(n >= shared + carried)) for n in range(shared, len(arrays))]
-        wider = _Differentiable(self.step, size * self.samples, self.steps, self.interval, self.threads)
+        wider = _Differentiable(self.step, size * self.samples, self.steps, self.interval, self.device)
         places = [int(n >= carried) for n in range(len(self.results))]
         found = zip(wider(*arrays[:shared], *own), places, strict=True)
         return [x.reshape(*x.shape[:at], size, self.samples, *x.shape[at + 1 :]) for x, at in found], places
@@ -69,11 +69,11 @@ class _Differentiable(Operation):
     def _forward(self, *arrays: Any) -> Sequence[Any]:
         # With one checkpoint it is the kernel that a derivative needs, so only one is compiled.
         return jax.tree.leaves(
-            forward(self.step, jax.tree.unflatten(self.structure, arrays), self.steps, self.steps, self.threads)[:2]
+            forward(self.step, jax.tree.unflatten(self.structure, arrays), self.steps, self.steps, self.device)[:2]
         )
 
     def _with_gradients(self, wanted: Sequence[bool]) -> Callable[..., Sequence[Any]]:
-        step, lengths = self.step, (self.steps, self.interval, self.threads)
+        step, lengths = self.step, (self.steps, self.interval, self.device)
         function = jax.custom_vjp(lambda *arrays: self._forward(*arrays))
 
         def run_and_keep(*arrays: Any) -> Any:

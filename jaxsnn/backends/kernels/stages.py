@@ -1,28 +1,11 @@
 """The code of one step: its rows, grouped into as few passes as the products between them allow."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
 
-from jaxsnn.backends.kernels import elementwise, events, transposed
-from jaxsnn.backends.kernels.code import INDEX, Place
+from jaxsnn.backends.kernels.code import Place
+from jaxsnn.backends.kernels.device import Team
 from jaxsnn.backends.kernels.layout import Memory, Output
 from jaxsnn.backends.kernels.rows import ELEMENTWISE, Row, ancestors
-
-_BY_EVENTS = {
-    "by_events": events.emit_by_events,
-    "by_edges": events.emit_by_edges,
-    "outer": events.emit_outer,
-    "by_taps": events.emit_by_taps,
-    "edges_outer": events.emit_edges_outer,
-}
-_TRANSPOSED = {"transposed": transposed.emit_matrix, "edges_transposed": transposed.emit_edges}
-
-
-class Team(NamedTuple):
-    """The few samples that take a step together, to share a pass over the weights: `count` of them, one of `sizes`."""
-
-    count: Any = 1
-    sizes: Collection[int] = (1,)
 
 
 def emit_step(memory: Memory, known: Mapping[Row, Place], outputs: Iterable[Output], team: Team | None = None) -> None:
@@ -46,28 +29,7 @@ def emit_step(memory: Memory, known: Mapping[Row, Place], outputs: Iterable[Outp
         for arg in (arg for row in stage for arg in row.args if arg not in stage):
             if arg not in places and arg.op != "constant":
                 places[arg] = memory.take(arg.width * arg.dtype.itemsize, max(team.sizes))
-    for stage in stages:
-        _emit_stage(memory, stage, places, replacing, team)
-
-
-def _emit_stage(
-    memory: Memory, stage: Sequence[Row], places: Mapping[Row, Place], replaced: Mapping[Row, Any], team: Team
-) -> None:
-    code, row = memory.code, stage[0]
-    if row.op in _TRANSPOSED:
-        for size in sorted(team.sizes):
-            with code.if_then(code.icmp_signed("==", team.count, INDEX(size))):
-                _TRANSPOSED[row.op](code, row, places, size)
-        return
-    used = [each for row in stage for each in (*row.args, row) if each in places]
-    with code.range(team.count) as sample:
-        addresses = {each: code.at(places[each].pointer, sample, places[each].stride) for each in used}
-        if row.op in ELEMENTWISE:
-            elementwise.emit_pass(code, stage, addresses, replaced)
-        elif row.op in _BY_EVENTS:
-            _BY_EVENTS[row.op](memory, row, addresses)
-        else:
-            elementwise.emit_reduction(code, row, addresses)
+    memory.device.emit_stages(memory, stages, places, replacing, team)
 
 
 def _stages(rows: list[Row]) -> Iterator[list[Row]]:

@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from jaxsnn.backends.kernels.code import BIT, INDEX, Index, as_index, register_lanes, vector_type
 from jaxsnn.backends.kernels.layout import Memory
-from jaxsnn.backends.kernels.operations import convert
+from jaxsnn.backends.kernels.operations import add_event, convert
 from jaxsnn.backends.kernels.rows import Row
 
 _POSITION_BYTES = INDEX.width // 8
@@ -51,14 +51,7 @@ class _Events:
 
     def add(self, total: Any, source: Any, weights: Any) -> Any:
         """total + the source's value × weights"""
-        code, floating = self.code, self.dtype.kind == "f"
-        if self.signal.dtype == bool:
-            return (code.fadd if floating else code.add)(total, weights)
-        value = convert(code, code.read(self.address, source, self.signal.dtype, 1), self.signal.dtype, self.dtype)
-        value = code.splat(value, weights.type.count)
-        return (
-            code.intrinsic("fmuladd", value, weights, total) if floating else code.add(total, code.mul(value, weights))
-        )
+        return add_event(self.code, total, weights, self.dtype, self.address, source, self.signal.dtype)
 
     def _bits(self, first: Any, start: Any, lanes: int) -> Any:
         code, dtype = self.code, self.signal.dtype

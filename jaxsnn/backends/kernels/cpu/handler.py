@@ -1,27 +1,26 @@
 """The code between XLA and a kernel: it finds the kernel's arrays, and starts its threads.
 
-A call is made of jobs, each of which does a part of the work for one copy of a vmap. The threads are those of XLA's
-pool, and take equal numbers of jobs. None waits for another: the one that ends last tells XLA, through a future, that
-the results are there.
+The threads are those of XLA's pool, and take equal numbers of jobs. None waits for another: the one that ends last
+tells XLA, through a future, that the results are there.
 
-Beside the kernel's own arrays, the last argument holds the numbers of `call_numbers`, and the last result is the
+Beside the kernel's own arrays, the last argument holds the launch's numbers, and the last result is the
 threads' working memory.
 """
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 from llvmlite import ir
 
-from jaxsnn.backends.kernels import ffi
 from jaxsnn.backends.kernels.code import BYTE, INDEX, POINTER, Code
-from jaxsnn.backends.kernels.layout import Memory, packed, spaced, unpacked
+from jaxsnn.backends.kernels.cpu import ffi
+from jaxsnn.backends.kernels.device import Device, Launch, unpacked
+from jaxsnn.backends.kernels.layout import Memory, spaced
 
 # Byte offsets of what the threads share. It is at the start of the working memory, since XLA's call frame is gone
 # once the handler has returned.
-_API, _FUTURE, _STARTED, _ENDED, _THREAD_BYTES, _BUFFERS = range(0, 48, 8)
+_API, _FUTURE, _STARTED, _ENDED, _FAULT, _THREAD_BYTES, _BUFFERS = range(0, 56, 8)
 _INT = ir.IntType(32)
 
 
@@ -37,25 +36,19 @@ class Handler(NamedTuple):
     thread_bytes: int
 
 
-def call_numbers(threads: int, copies: int, jobs: int, strides: Sequence[int]) -> np.ndarray:
-    """`jobs` is for each copy. `strides` has the bytes from one copy to the next, in each argument and result."""
-    return packed(threads, copies, jobs, *strides)
-
-
-def write_handler(emit: Callable[[Memory, list[Any], list[Any]], None], arguments: int, results: int) -> Handler:
-    """`emit` writes the code of one job, given the addresses of that many arguments and results."""
+def write_handler(device: Device, launch: Launch, arguments: int) -> Handler:
+    """The kernel of a launch with so many arguments."""
     code, shared = _function(ir.Module(), "task", ir.VoidType())
     code.function.attributes.add("noinline")
-    count = arguments + results
-    *firsts, numbers = (_field(code, shared, _BUFFERS + 8 * number) for number in range(count + 1))
-    threads, copies, jobs, *strides = unpacked(code, numbers, 3 + count)
+    count = arguments + (results := len(launch.results))
+    *buffers, numbers = (_field(code, shared, _BUFFERS + 8 * number) for number in range(count + 1))
+    (threads,) = unpacked(code, numbers, 1)
     thread, thread_bytes = _count_one(code, shared, _STARTED), _field(code, shared, _THREAD_BYTES, INDEX)
     own = code.at(code.at(shared, shared_bytes := spaced(_BUFFERS + 8 * (count + 1))), code.mul(thread, thread_bytes))
     code.prefer_huge_pages(own, thread_bytes)
-    with code.split(code.mul(copies, jobs), thread, threads) as item:
-        copy, memory = code.sdiv(item, jobs), Memory(code, own, code.srem(item, jobs), jobs)
-        buffers = [code.at(first, code.mul(copy, stride)) for first, stride in zip(firsts, strides, strict=True)]
-        emit(memory, buffers[:arguments], buffers[arguments:])
+    memory = Memory(code, device, own)
+    memory.fault = code.at(shared, _FAULT)
+    launch.emit_jobs(memory, buffers, numbers, thread)
     ended = code.add(_count_one(code, shared, _ENDED), INDEX(1))
     with code.if_then(code.and_(code.icmp_signed("==", ended, threads), code.icmp_signed(">", threads, INDEX(1)))):
         _ask_xla(code, _field(code, shared, _API), "Future_SetAvailable", future=_field(code, shared, _FUTURE))
@@ -89,7 +82,7 @@ def _write_start(task: Any, arguments: int, results: int, thread_bytes: int) -> 
     *reads, numbers = _addresses(code, frame, ffi.Frame.args.offset + ffi.Arguments.args.offset, arguments + 1)
     *writes, shared = _addresses(code, frame, ffi.Frame.rets.offset + ffi.Results.rets.offset, results + 1)
     api, context = (_field(code, frame, field.offset) for field in (ffi.Frame.api, ffi.Frame.ctx))
-    fields = {_API: api, _STARTED: INDEX(0), _ENDED: INDEX(0), _THREAD_BYTES: INDEX(thread_bytes)}
+    fields = {_API: api, _STARTED: INDEX(0), _ENDED: INDEX(0), _FAULT: INDEX(0), _THREAD_BYTES: INDEX(thread_bytes)}
     fields |= {_BUFFERS + 8 * number: buffer for number, buffer in enumerate([*reads, *writes, numbers])}
     for offset, value in fields.items():
         code.store(value, code.at(shared, offset))
@@ -104,6 +97,11 @@ def _write_start(task: Any, arguments: int, results: int, thread_bytes: int) -> 
             _ask_xla(code, api, "Error_Destroy", error=error)
             code.call(task, [shared])
     code.call(task, [shared])
+    with code.if_then(code.icmp_signed("!=", _field(code, shared, _FAULT, INDEX), INDEX(0))):
+        text = bytearray(b"a jaxsnn kernel reached outside a buffer\0")
+        message = ir.GlobalVariable(code.module, ir.ArrayType(BYTE, len(text)), "message")
+        message.initializer = message.value_type(text)
+        code.ret(_ask_xla(code, api, "Error_Create", message=message, errc=_INT(ffi.OUT_OF_RANGE))[0])
     code.ret(POINTER(None))
 
 

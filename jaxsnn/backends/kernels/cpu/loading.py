@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import jax
 from llvmlite import binding
 
-from jaxsnn.backends.kernels import ffi
-from jaxsnn.backends.kernels.code import processor_features
-from jaxsnn.backends.kernels.handler import Slot, write_dispatcher
+from jaxsnn.backends.kernels.code import optimized, processor_features
+from jaxsnn.backends.kernels.cpu import ffi
+from jaxsnn.backends.kernels.cpu.handler import Slot, write_dispatcher
 
 TARGET = "jaxsnn_kernel"
 
@@ -75,14 +75,7 @@ def _instantiate(pointer: Any) -> int | None:
 def _compile(source: str) -> Any:
     target = binding.Target.from_triple(binding.get_process_triple())
     machine = target.create_target_machine(binding.get_host_cpu_name(), processor_features(), jit=True)
-    module = binding.parse_assembly(source, binding.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    options = binding.create_pipeline_tuning_options(speed_level=2)
-    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False  # done as it is written
-    passes = binding.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
-    engine = binding.create_mcjit_compiler(module, machine)
+    engine = binding.create_mcjit_compiler(optimized(source, machine), machine)
     engine.finalize_object()
     return engine
 

@@ -13,7 +13,8 @@ from typing import Any
 import jax
 
 VERSION = (0, 3)  # XLA accepts a handler of an earlier minor version than its own
-INSTANTIATE, METADATA_REQUEST, NOT_FOUND = 0, 1, 5  # an execution stage, a type of extension and an error code
+INSTANTIATE, METADATA_REQUEST = 0, 1  # an execution stage, and a type of extension
+NOT_FOUND, OUT_OF_RANGE = 5, 11  # error codes
 
 _HEADER = re.sub(r"//.*", "", (Path(jax.ffi.include_dir()) / "xla/ffi/api/c_api.h").read_text(encoding="utf-8"))
 
