@@ -86,7 +86,8 @@ def test_a_seed_sets_the_rounding_with_any_input():
     assert len(np.unique(expected, axis=0)) > 1
     table = sweep(NET, SPIKES, {}, fmt, seed=range(3), reference=False)
     assert table["rate_h"].tolist() == np.ravel(expected).tolist()
-    assert sweep(NET, SPIKES, {}, [fmt], seed=2, reference=False)["rate_h"].tolist() == expected[2].tolist()
+    alone = sweep(snn.quantize(NET, fmt), SPIKES, {}, [fmt], seed=2, reference=False)
+    assert alone["rate_h"].tolist() == expected[2].tolist()
     assert not table.filter(regex="reference|identical|correlation").columns.size
 
 

@@ -22,6 +22,8 @@ def test_a_sweep_keeps_its_tiles_and_equals_a_fresh_one(runs, name, sweep):
     written = {path: path.stat().st_mtime_ns for path in (runs / name).glob("tile-*")}
     resumed = sweep(runs / name)
     assert json.loads((runs / name / "sweep.json").read_text())["version"] == 2
+    assert resumed.filter(like="reference_rate_").size
+    written |= {path: path.stat().st_mtime_ns for path in (runs / name).glob("added-*")}
     for table in sweep(runs / name), sweep(None):
         pd.testing.assert_frame_equal(resumed, table)
     assert written and written == {path: path.stat().st_mtime_ns for path in written}

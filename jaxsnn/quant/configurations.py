@@ -133,7 +133,7 @@ class Configurations:
         for group in self.grid.groups(self.grid.choices.keys() - {"inputs"}):
             net = self.networks[self._choice("network", group[0])]
             for parameters in self._extremes(group):
-                encode(net.with_params(parameters), self.arithmetic(group[0]))
+                encode(net.with_params(parameters) if parameters else net, self.arithmetic(group[0]))
 
     def _extremes(self, group: np.ndarray) -> list[dict[str, Any]]:
         """Parameters that stand for a group's: a grid's corners, or the rows of a table that hold a column's ends."""

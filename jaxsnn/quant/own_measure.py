@@ -14,7 +14,7 @@ from jaxsnn._util.computations import identify, probes
 from jaxsnn._util.paths import field_of, owner_of
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.drivers import recording
-from jaxsnn.drivers.recording import Record, Recorder
+from jaxsnn.drivers.recording import Record
 from jaxsnn.drivers.simulation import Run, check_arguments, overflows_of
 from jaxsnn.engine.feeds import Inputs
 from jaxsnn.engine.lanes import Lane
@@ -22,6 +22,7 @@ from jaxsnn.network.network import Network
 from jaxsnn.quant.agreement import Columns
 
 Measure = Callable[[Run], Mapping[str, Any]]
+Traces = dict[str, np.ndarray]  # by path: [steps, configurations, *batch, neurons], the order in which they arrive
 
 _RECORDED_BYTES = 2**24  # that a tile keeps of one arithmetic's run, unless one configuration needs more
 
@@ -52,8 +53,9 @@ class OwnMeasure:
         # It is traced once, so every tile gets the same function, even if that reads a global.
         traced, self.names = _trace(measure, self._probe())
         self._of_run = lambda run: jaxpr_as_fun(traced)(*jax.tree.leaves(run))
+        of_runs = jax.vmap(self._of_run, (self._run(0, 1, 0, 0),))
         # Counts and means are so small that compiling for them would take longer than all of the work.
-        self._of_runs = parallel.jit(jax.vmap(self._of_run)) if self.records else jax.vmap(self._of_run)
+        self._of_runs = parallel.jit(of_runs) if self.records else of_runs
 
     @property
     def tile_limit(self) -> int:
@@ -69,23 +71,28 @@ class OwnMeasure:
         """What the measure computes, and from what."""
         return identify(lambda run: dict(zip(self.names, self._of_run(run), strict=True)), self._probe())
 
-    def recorders(self, configurations: int) -> dict[str, Recorder]:
-        batch = (configurations, *self.batch)
-        return {p: Recorder(r, recording.shape_of(self.net, r, batch, self.steps)) for p, r in self.records.items()}
+    def empty_traces(self, configurations: int) -> Traces:
+        """Room for one lane's traces."""
+        traces = {}
+        for path, record in self.records.items():
+            shape = self.steps, configurations, *self.batch, recording.shape_of(self.net, record, (), self.steps)[-1]
+            traces[path] = np.zeros(shape, bool if _is_spikes(path) else np.float64)
+        return traces
 
-    def columns(self, lane: Lane, recorders: Mapping[str, Recorder]) -> Columns:
+    def columns(self, lane: Lane, traces: Traces) -> Columns:
         """The measure of each configuration and sample of a finished lane: [configurations, *batch]."""
         arithmetic, leading = lane.state.arithmetic, lane.state.batch
-        traces: dict[str, Any] = {path: recorder.result() for path, recorder in recorders.items()}
-        for path in [path for path in traces if not _is_spikes(path)]:
-            real = arithmetic.decode(traces[path]) if isinstance(arithmetic, Fixed) else traces[path]
-            traces[path] = real.astype(np.float64, copy=False)
+        runs = math.prod(leading)
+        if isinstance(arithmetic, Fixed):
+            traces = {path: x if _is_spikes(path) else arithmetic.decode(x) for path, x in traces.items()}
         totals = {path: lane.totals(path) for path in self.watch.means}
-        means = {path: total.astype(np.float64) * unit / self.steps for path, (total, unit) in totals.items()}
-        counts = {name: each.astype(np.int64) for name, each in lane.counts.items()}
-        runs = self._run(counts, traces, means, overflows_of(lane.state))
-        found = self._of_runs(jax.tree.map(lambda x: x.reshape(math.prod(leading), *x.shape[len(leading) :]), runs))
-        return {name: np.asarray(x).reshape(leading) for name, x in zip(self.names, found, strict=True)}
+        batch = self._run(
+            {name: x.astype(np.int64).reshape(runs, -1) for name, x in lane.counts.items()},
+            {path: x.reshape(self.steps, runs, x.shape[-1]) for path, x in traces.items()},
+            {path: x.astype(np.float64).reshape(runs, -1) * unit / self.steps for path, (x, unit) in totals.items()},
+            {name: x.reshape(runs) for name, x in overflows_of(lane.state).items()},
+        )
+        return {name: np.asarray(x).reshape(leading) for name, x in zip(self.names, self._of_runs(batch), strict=True)}
 
     def _run(self, counts: Any, traces: Any, means: Any, overflows: Any) -> Run:
         return Run(counts, traces, means, overflows, None, self.steps)  # type: ignore[arg-type]

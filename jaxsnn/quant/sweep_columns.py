@@ -10,7 +10,6 @@ from jaxsnn.arithmetic.intervals import Interval
 from jaxsnn.arithmetic.names import resolve_fixed
 from jaxsnn.backends.job import Request
 from jaxsnn.drivers import host
-from jaxsnn.drivers.recording import Recorder
 from jaxsnn.drivers.segments import Segment
 from jaxsnn.engine import lanes
 from jaxsnn.engine.encoding import encode
@@ -20,7 +19,7 @@ from jaxsnn.quant.certificate import CERTIFICATE_COLUMNS, measure_certificate
 from jaxsnn.quant.comparison import lanes_for
 from jaxsnn.quant.configurations import Configurations, Tile
 from jaxsnn.quant.margins import measure_margins
-from jaxsnn.quant.own_measure import OwnMeasure
+from jaxsnn.quant.own_measure import OwnMeasure, Traces
 
 _OF_ONE_RUN = ("silent", "saturated", "overflows", "spike_count", "decision_tied", "decision")
 
@@ -52,12 +51,13 @@ class TileRunner:
         share = len(tile.numbers) / steps / (2 if interval else 1)
 
         def run(
-            arithmetics: Sequence[Arithmetic], watch: lanes.Watch, recorders: Sequence[dict[str, Recorder]] = ()
+            arithmetics: Sequence[Arithmetic], watch: lanes.Watch, traces: Sequence[Traces] = ()
         ) -> tuple[lanes.Setup, lanes.Carry]:
             def on_segment(segment: Segment) -> None:
-                for recorded, of_lane in zip(segment.recorded, recorders, strict=False):
+                for recorded, kept in zip(segment.recorded, traces, strict=False):
                     for path, trace in recorded.items():
-                        of_lane[path].add(segment.start, np.asarray(trace)[: segment.steps], segment.columns.get(path))
+                        rows = kept[path][segment.start : segment.start + segment.steps]
+                        rows[..., segment.columns.get(path, slice(None))] = np.asarray(trace)[: segment.steps]
                 tick(share * segment.steps)
 
             setup, start = lanes.prepare([encode(net, each) for each in arithmetics], inputs, watch, stack=tile.width)
@@ -65,9 +65,9 @@ class TileRunner:
 
         # The certificate goes first, since it may refuse the network.
         proof = measure_certificate(*run([interval], deciding), steps) if interval else {}
-        recorders = [own.recorders(tile.width) for _ in arithmetics] if own else []
+        traces = [own.empty_traces(tile.width) for _ in arithmetics] if own else []
         watch = lanes.Watch(own.watch.traces, tuple(sorted({*own.watch.means, *deciding.means}))) if own else deciding
-        setup, end = run(arithmetics, watch, recorders)
+        setup, end = run(arithmetics, watch, traces)
         found = measure(end, self.decision, steps)
         found = found if self.reference else {name: found[name] for name in _OF_ONE_RUN if name in found}
         found |= measure_margins(setup, end) if self.margins else {}
@@ -75,7 +75,7 @@ class TileRunner:
         found = {name: x for name, x in found.items() if not isinstance(x, dict)}
         of_lanes = [
             {column: lane.counts[name].mean(-1) / steps for column, name in rate_columns(net).items()}
-            | (own.columns(lane, recorders[index]) if own else {})
+            | (own.columns(lane, traces[index]) if own else {})
             for index, lane in enumerate(end.lanes)
         ]
         for name in of_lanes[0]:
