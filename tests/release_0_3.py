@@ -23,8 +23,8 @@ NET = snn.Network(
         "out": snn.AdaptiveLIF(2, coupling=0.1),
     },
     {
-        "in": snn.Dense("input", "lif", np.arange(6).reshape(3, 2) / 7),
+        "in": snn.Dense("input", "lif", np.arange(6).reshape(3, 2) / 7, route="matrix"),
         "mid": snn.Sparse("lif", "cuba", [1, 0, 0], [0, 1, 0], [0.9, 1.3, -0.2], delay=[0, 3, 1]),
-        "read": snn.Dense("cuba", "out", [[1.5, 0.25], [-0.5, 1.75]], 1),
+        "read": snn.Dense("cuba", "out", [[1.5, 0.25], [-0.5, 1.75]], 1, route="matrix"),
     },
 )

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,6 +17,7 @@ from jaxsnn.network.poisson import Poisson
 
 BACKENDS = ("auto", "xla", "kernel", "emulated")
 MAX_CHUNK = 2**15 - 1  # fixed-point sums over a chunk stay exact
+_SAMPLED_WEIGHTS = 2048
 _EMULATED_CORES = 2
 _DRAW_BYTES = 16  # that XLA takes to draw one spike or none
 
@@ -59,7 +60,7 @@ class ProjectionFacts(NamedTuple):
     delays: tuple[int, ...]
     sources: int
     weights: int  # of one configuration
-    nonzero: int  # at most so many of them are not zero
+    nonzero: int  # about so many of them are not zero
     swept: bool
     real: bool  # its source sends real values, not spikes
     shared: bool  # its source is an input that every configuration or copy has in common
@@ -101,6 +102,12 @@ class Job:
         return sum(p.weights for p in self.projections.values()) * self.samples * self.copies * self.lanes
 
 
+def _estimate_nonzero(weights: Any) -> int:
+    """From evenly spread entries, since counting all can take longer than a short run. Only the speed depends on it."""
+    golden = np.arange(min(weights.size, _SAMPLED_WEIGHTS)) * 0.6180339887498949 % 1
+    return round(weights.size * np.mean(weights.flat[(golden * weights.size).astype(np.int64)] != 0))
+
+
 def _cores(request: Request) -> int:
     """The CPU's cores, or a GPU's multiprocessors."""
     if request.platform == "cpu":
@@ -122,10 +129,9 @@ def describe(
     def projection(name: str, link: Link) -> ProjectionFacts:
         arrays = jax.tree.leaves([each.links[name].weights for each in setup.programs])
         weights = max(math.prod(np.shape(x)[-link.wiring.weight_rank :]) for x in arrays)
-        # The first lane's weights are the finest, and the others are zero wherever those are.
         countable = link.wiring.kind == "matrix" and all(isinstance(x, np.ndarray | np.generic) for x in arrays)
-        own = jax.tree.leaves(link.weights)
-        nonzero = max(int(np.count_nonzero(x != 0)) for x in own) if countable else weights
+        own = jax.tree.leaves(link.weights)  # the first lane's are the finest: the others are zero wherever those are
+        nonzero = max(map(_estimate_nonzero, own)) if countable else weights
         real = feeds[link.source].kind is None if link.source in feeds else link.source not in spiking
         layout = link.wiring.kind, link.wiring.route, link.delays, sizes[link.source], weights, nonzero
         return ProjectionFacts(link.source, link.target, *layout, link.swept, real, link.source in shared)

@@ -83,7 +83,7 @@ def export(
         "steps": checked.steps,
         "samples": checked.batch[0] if checked.batch else None,
         "overflows": None,
-        "seed": int(seed),
+        **({"seed": int(seed)} if seed else {}),
         "order": [name for group in schedule.groups(start, net.projections.values()) for name in group.populations],
         "inputs": {
             name: words.add_input(name, _dense(checked.sources[name], checked.steps)[..., :channels], checked.batch)
