@@ -30,6 +30,7 @@ from .models.current_lif import CurrentLIF as CurrentLIF
 from .models.izhikevich import Izhikevich as Izhikevich
 from .models.lif import LIF as LIF
 from .models.lif import Leaky as Leaky
+from .models.stdp import STDP as STDP
 from .network.events import Events as Events
 from .network.network import Network as Network
 from .network.neuron import Countdown as Countdown
@@ -37,6 +38,7 @@ from .network.neuron import Neuron as Neuron
 from .network.neuron import Operand as Operand
 from .network.neuron import option as option
 from .network.neuron import parameter as parameter
+from .network.plastic import Plastic as Plastic
 from .network.poisson import Poisson as Poisson
 from .network.poisson import PoissonCounts as PoissonCounts
 from .network.poisson import poisson_mean as poisson_mean

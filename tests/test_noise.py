@@ -99,6 +99,16 @@ def test_count_inputs_run_as_the_array_that_they_draw(tmp_path):
     np.testing.assert_array_equal(np.load(tmp_path / "words.npz")[key], drawn[:, :60])
 
 
+def test_a_sweep_varies_the_seed_and_the_mean_of_count_inputs():
+    net = snn.Network({"n": snn.LIF(2)}, {"in": snn.Dense("input", "n", np.eye(2) / 16)})
+    grid, x = {"input.mean": [3.0, 9.0], "seed": [1, 2]}, snn.PoissonCounts([1.0, 1.0])
+    table = snn.sweep(net, x, grid, "float64", steps=200, measure=lambda run: {"total": run.counts["n"].sum()})
+    alone = [snn.PoissonCounts([mean, mean], seed).draw(200) for mean in (3.0, 9.0) for seed in (1, 2)]
+    assert list(table["total"]) == list(snn.simulate(net, np.array(alone), "float64").counts["n"].sum(-1))
+    with pytest.raises(ValueError, match="expected one of 'mean'"):
+        snn.sweep(net, x, {"input.probability": [0.5]}, steps=200)
+
+
 def test_bad_means_are_refused():
     class Mistaken(snn.LIF):
         def step(self, ops, c, state, inputs):

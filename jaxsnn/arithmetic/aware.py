@@ -56,6 +56,9 @@ class Aware(Arithmetic):
     def without_gradients(self) -> "Aware":
         return Aware(self.fixed, None)
 
+    def for_weights(self) -> "Aware":
+        return Aware(self.fixed.for_weights(), self.floats.surrogate)
+
     def encode(self, value: Any, role: Role = "state", name: str = "value") -> Shadowed:
         if is_traced(value):
             return self._shadowed(self.fixed.format(role).encode_traced(value)[0], role, value)

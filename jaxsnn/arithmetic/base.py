@@ -85,6 +85,10 @@ class Arithmetic(ABC):
         """The same forward pass with boolean spikes, which the host driver runs."""
         return self
 
+    def for_weights(self) -> "Arithmetic":
+        """The arithmetic in which weights change during a run: its state is in the weights' format, and saturates."""
+        return self
+
     def precision(self) -> AbstractContextManager[Any]:
         """A context in which JAX has the dtypes that this arithmetic needs."""
         return nullcontext()
@@ -175,6 +179,10 @@ class Arithmetic(ABC):
     def observe(self, stored: Any) -> Array:
         """What a trace of a stored value holds."""
         return stored
+
+    def decode(self, stored: Any, role: Role = "state") -> Any:
+        """The real numbers that stored values stand for."""
+        return self.observe(stored)
 
     def zero_total(self, shape: tuple[int, ...]) -> Any:
         return self.observe(self.encode(np.zeros(shape)))

@@ -68,6 +68,9 @@ class Fixed(Arithmetic):
     def tallies(self) -> Mapping[str, Tally]:
         return {"overflows": Tally(np.int32(0), lambda count, outside: count + outside.astype(jnp.int32))}
 
+    def for_weights(self) -> "Fixed":
+        return Fixed(self.weights, self.rounding, coefficients=self.coefficients)
+
     def format(self, role: Role) -> Format:
         return {"state": self.state, "weight": self.weights, "coefficient": self.coefficients}[role]
 

@@ -92,6 +92,12 @@ class Interval(Arithmetic):
     def precision(self) -> AbstractContextManager[Any]:
         return REFERENCE.precision()
 
+    def for_weights(self) -> Arithmetic:
+        raise ValueError(
+            "this network can't be certified: it has a plastic projection, and the certificate's bounds are for "
+            "weights that stay as they are. Use snn.compare, which runs both arithmetics"
+        )
+
     def encode(self, value: Any, role: Role = "state", name: str = "value") -> Bounded:
         decoded = self.fixed.decode(self.fixed.encode(value, role, name), role)
         value = np.asarray(value, np.float64)

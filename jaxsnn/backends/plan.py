@@ -64,7 +64,7 @@ CREWS_PER_CORE = 32  # as many blocks as a multiprocessor holds at once
 CREWS_MEMORY = 1 / 16  # of the device's
 DEVICE_BUFFERS = 1 / 64  # of the device's memory, for the inputs and recordings of one call
 
-# The keys of `Job.obstacles`, beside the names of populations. No population's name is empty.
+# The keys of `Job.obstacles`, beside the names of populations and projections. No name is empty.
 ALL_KERNELS, ONE_KERNEL = "", "\0one kernel"
 
 
@@ -142,7 +142,7 @@ def make_plan(job: Job) -> Plan:
                 sleeping.append(name)
                 reasons[f"population {name!r}"] += "; at first only the neurons that activity has reached"
         for name, p in job.projections.items():
-            why = None if one_kernel or name in as_edges else _why_not_by_events(job, p)
+            why = None if one_kernel or name in as_edges else job.obstacles.get(name) or _why_not_by_events(job, p)
             events += [] if why else [name]
             how = "kernel, by events" + ", as the edges of a matrix of mostly zeros" * (name in as_edges)
             reasons[f"projection {name!r}"] = f"XLA, every synapse: {why}" if why else how
@@ -233,6 +233,8 @@ def _why_not_one_kernel(job: Job, as_edges: list[str]) -> str | None:
     for name, p in job.projections.items():
         if p.kind is None or not p.weights:
             return f"projection {name!r} has {'a product of its own' if p.weights else 'no synapse'}"
+        if p.kind == "plastic":
+            return f"projection {name!r} is plastic"
         if p.swept:
             return f"each configuration has its own weights in projection {name!r}"
         if p.delays[-1] > (longest := LONGEST_DELAY_BY_NAME if forced else LONGEST_DELAY):
@@ -276,7 +278,9 @@ def _why_not_stepped_by_kernel(job: Job, name: str) -> str | None:
 def _why_not_by_events(job: Job, p: ProjectionFacts) -> str | None:
     if p.kind is None or not p.weights:
         return "it has a product of its own" if p.weights else "there is none"
-    if p.route != "events" and (p.kind, p.route) != ("edges", "auto"):
+    if p.kind == "plastic" and job.differentiated:
+        return "its kernel has no derivative"
+    if p.route != "events" and (p.kind == "matrix" or p.route != "auto"):
         return "a matrix product is quicker unless few sources fire" if p.route == "auto" else "its route asks for that"
     if job.request.backend == "kernel" or job.active_set:
         return None

@@ -46,6 +46,7 @@ class Run(Node):
         dt: The length of a step in ms, or None if no model of the network has one.
         lengths: As given to `simulate`: [batch], or None.
         recorded_neurons: By path, the indices behind the columns of each trace that has only some neurons.
+        weights: By plastic projection, the weights at the end as real numbers: [edges].
     """
 
     counts: dict[str, Any]
@@ -57,6 +58,7 @@ class Run(Node):
     dt: float | None = static(default=None)
     lengths: Any = None
     recorded_neurons: dict[str, Any] = field(default_factory=dict)
+    weights: dict[str, Any] = field(default_factory=dict)
 
     @property
     def overflows(self) -> Any:
@@ -307,7 +309,7 @@ def _result(
     vast = sum(past.size for past in jax.tree.leaves(lane.state.history)) > _VAST_HISTORY
     state = evolve(lane.state, arithmetic=arithmetic) if vast else states.adopted(lane.state, arithmetic)
     recorded_neurons = {path: neurons for path, neurons in watch.traces.items() if neurons is not None}
-    return Run(lane.counts, traces, means, overflows, state, steps, dt, watch.lengths, recorded_neurons)
+    return Run(lane.counts, traces, means, overflows, state, steps, dt, watch.lengths, recorded_neurons, state.weights)
 
 
 def overflows_of(state: State) -> dict[str, Any]:
@@ -315,7 +317,7 @@ def overflows_of(state: State) -> dict[str, Any]:
     leading = jax.tree.leaves(state.variables)[0].shape[:-1]
     return {
         name: _total(tallies.get("overflows", np.zeros((*leading, 1), np.int32)))
-        for name, tallies in sorted(state.tallies.items())
+        for name, tallies in sorted(state.all_tallies.items())
     }
 
 

@@ -16,13 +16,14 @@ from jaxsnn._util.pytree import evolve
 from jaxsnn.arithmetic.base import Real
 from jaxsnn.arithmetic.stream import Key
 from jaxsnn.engine.delays import Ring, Signal, delayed
+from jaxsnn.engine.plasticity import Learner, by_sender
 from jaxsnn.engine.program import Program
-from jaxsnn.engine.state import State
+from jaxsnn.engine.state import State, Synapses
 from jaxsnn.engine.stepping import Operands, PopulationState, step_population
 from jaxsnn.network.schedule import Group, block_length
 
 Traces = dict[str, dict[str, Any]]  # by population and variable: stored values, [steps, *batch, size]
-GroupState = tuple[dict[str, PopulationState], dict[str, Ring]]  # by population
+GroupState = tuple[dict[str, PopulationState], dict[str, Ring], dict[str, Synapses]]
 
 
 def advance(
@@ -39,7 +40,7 @@ def advance(
     """
     deadline = None if ends is None else state.clock + ends[..., None]
     signals, traces = dict(inputs), {}
-    variables, tallies = {}, dict(state.tallies)
+    variables, tallies, synapses = {}, dict(state.tallies), dict(state.synapses)
     history = {name: ring.after(inputs[name]) for name, ring in state.history.items() if name in inputs}
     for group in program.groups:
         names = group.populations
@@ -50,12 +51,17 @@ def advance(
         }
         populations = {n: PopulationState(state.variables[n], state.tallies[n], state.clock, deadline) for n in names}
         rings = {name: state.history[name] for name in names if name in state.history}
-        (populations, rings), new = _run_group(program, group, (populations, rings), drives, steps, wanted, state.key)
+        plastic = {
+            name: synapses[name] for name, link in program.links.items() if link.plastic and link.target in names
+        }
+        start = populations, rings, plastic
+        (populations, rings, plastic), new = _run_group(program, group, start, drives, steps, wanted, state.key)
         for name, population in populations.items():
             variables[name], tallies[name], traces[name] = population.variables, population.tallies, new[name]
             signals[name] = _output(program, name, new)
-        history |= rings
-    return evolve(state, clock=state.clock + steps, variables=variables, tallies=tallies, history=history), traces
+        history, synapses = history | rings, synapses | plastic
+    changed = {"variables": variables, "tallies": tallies, "history": history, "synapses": synapses}
+    return evolve(state, clock=state.clock + steps, **changed), traces
 
 
 def _run_group(
@@ -71,12 +77,13 @@ def _run_group(
     block = steps if group.period is None else block_length(steps, group.period)
 
     def run_block(state: GroupState, outside: dict[str, Any]) -> tuple[GroupState, Traces]:
-        populations, rings = dict(state[0]), state[1]
+        populations, rings, synapses = dict(state[0]), state[1], dict(state[2])
         signals: dict[str, Signal] = {}
         traces: Traces = {}
         for name in group.populations:
             population = program.populations[name]
             incoming: dict[str, list[Any]] = {port: [] for port in population.model.ports}
+            learning = []
             for link_name, link in sorted(program.links.items()):
                 if link.target == name:
                     drive = (
@@ -84,6 +91,12 @@ def _run_group(
                         if link_name in outside
                         else _deliver(program, link_name, rings, signals, block)
                     )
+                    if link.plastic:  # then the block is one step
+                        now, arriving = populations[name], drive[0]
+                        learning.append(
+                            (learner := Learner(program, link_name, key, now.clock, now.deadline), arriving)
+                        )
+                        synapses[link_name], drive = learner.deliver(synapses[link_name], arriving)
                     incoming[link.port].append(drive)
             traced = {population.output} | {field_of(path) for path in wanted if owner_of(path) == name}
             step = functools.partial(step_population, name=name, arithmetic=program.arithmetic, traced=traced)
@@ -91,7 +104,9 @@ def _run_group(
                 name, step, Operands(population, program.neurons[name], key), populations[name], incoming, block
             )
             signals[name] = _output(program, name, traces)
-        return (populations, {name: ring.after(signals[name]) for name, ring in rings.items()}), traces
+            for learner, arriving in learning:
+                synapses[learner.name] = learner.learn(synapses[learner.name], arriving, signals[name][0])
+        return (populations, {name: ring.after(signals[name]) for name, ring in rings.items()}, synapses), traces
 
     blocks = jax.tree.map(lambda x: x.reshape(-1, block, *x.shape[1:]), drives)
     state, traces = program.backend.loop(run_block, state, blocks, steps // block)
@@ -99,9 +114,13 @@ def _run_group(
 
 
 def _deliver(program: Program, name: str, rings: Mapping[str, Ring], signals: Mapping[str, Signal], steps: int) -> Any:
-    """What a link brings in the next `steps` steps. Within a loop, its source's ring alone may have to do."""
+    """What a link brings in the next `steps` steps. Within a loop, its source's ring alone may have to do.
+
+    The weights of a plastic link are known only step by step, so it brings the spikes themselves.
+    """
     link = program.links[name]
-    return program.transmit(name, *delayed(rings.get(link.source), signals.get(link.source), link.delays, steps))
+    heard = delayed(rings.get(link.source), signals.get(link.source), link.delays, steps)
+    return by_sender(*heard) if link.plastic else program.transmit(name, *heard)
 
 
 def _output(program: Program, name: str, traces: Traces) -> Signal:

@@ -37,6 +37,10 @@ class Backend(ABC):
     def product(self, projection: str, wiring: Wiring, signal: Array, weights: Array) -> Array:
         """The result of `wiring.product(signal, weights)`, for the projection of that name."""
 
+    def visit(self, projection: str, wiring: Any, *arguments: Any) -> tuple[Any, Any]:
+        """The result of `wiring.visit(*arguments)`, for the plastic projection of that name."""
+        return wiring.visit(*arguments)
+
     @abstractmethod
     def scan(self, population: str, step: Step, operands: Any, carry: Any, xs: Any, steps: int) -> tuple[Any, Any]:
         """Repeat `step` for the population of that name, as `lax.scan` does. Arrays have the neurons last."""

@@ -13,6 +13,7 @@ from jaxsnn.arithmetic.names import resolve, resolve_fixed
 from jaxsnn.arithmetic.ops import Ops
 from jaxsnn.network.network import Network, check_network
 from jaxsnn.network.neuron import Neuron, Operand
+from jaxsnn.network.projection import Projection
 
 
 class Encoded(Node):
@@ -79,12 +80,7 @@ def encode(net: Network, arithmetic: Arithmetic) -> Network:
             raise ValueError(f"the network is quantized to {net.encoding}; pass the original to run it in {arithmetic}")
         return evolve(net, encoding=arithmetic)
     populations = {name: _encode_population(model, arithmetic, name) for name, model in net.populations.items()}
-    projections = {
-        name: evolve(
-            p, weights=arithmetic.encode_weights(_widened(p.weights), _widened(p.scale), f"{name}.weights"), scale=None
-        )
-        for name, p in net.projections.items()
-    }
+    projections = {name: _encode_projection(p, arithmetic, name) for name, p in net.projections.items()}
     return evolve(net, populations=populations, projections=projections, encoding=arithmetic)
 
 
@@ -94,6 +90,14 @@ def _encode_population(model: Neuron, arithmetic: Arithmetic, name: str) -> Enco
 
     roles = tuple(sorted((key, operand.role) for key, operand in derive(model).items()))
     return Encoded(arithmetic.encode_operands(derive, model, name), model.size, roles, jax.tree.structure(model))
+
+
+def _encode_projection(p: Projection, arithmetic: Arithmetic, name: str) -> Projection:
+    if p.plastic:
+        arithmetic.for_weights()  # which refuses if weights can't change in this arithmetic
+    weights = arithmetic.encode_weights(_widened(p.weights), _widened(p.scale), f"{name}.weights")
+    numbers = {key: arithmetic.encode(_widened(vars(p)[key]), role, f"{name}.{key}") for key, role in p.roles.items()}
+    return evolve(p, weights=weights, scale=None, **numbers)
 
 
 def _widened(tree: Any) -> Any:

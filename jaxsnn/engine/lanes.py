@@ -126,7 +126,7 @@ def _lane(
     batch, fed = ((stack, *batch), (1 if shared else stack, *batch)) if stack else (batch, batch)
     if stack is None:
         _refuse_stacked(net)
-    net = evolve(net, populations=jax.tree.map(functools.partial(_with_rank, len(batch) + 1), net.populations))
+    net = evolve(net, populations=states.with_rank(len(batch) + 1, net.populations))
     fresh = states.start(net, arithmetic, batch, fed, inputs.key)
     if state is not None:
         states.check_fits(state, fresh)
@@ -154,12 +154,6 @@ def _refuse_stacked(net: Network) -> None:
     ]
     if any(np.ndim(leaf) > rank for item, rank in ranks for leaf in jax.tree.leaves(item)):
         raise ValueError("the network's leaves are stacked over several configurations; run it under jax.vmap")
-
-
-def _with_rank(rank: int, operand: Any) -> Any:
-    """An operand of [neurons] or [configurations, neurons], with an axis for each of the batch's."""
-    shape = np.shape(operand)
-    return operand.reshape(*shape[:-1], *[1] * (rank - len(shape)), shape[-1]) if shape else operand
 
 
 def _with_input_notes(tallies: dict[str, Any], notes: Mapping[str, Array], arithmetic: Arithmetic) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxsnn._util.pytree import Node, static
+from jaxsnn._util.pytree import Node, evolve, static
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.engine.backend import Backend
 from jaxsnn.engine.delays import Signal
@@ -26,6 +26,11 @@ class Link(Node):
     delays: tuple[int, ...] = static()
     wiring: Wiring
     weights: Any
+    rule: Any = None  # a plastic projection, less its edges. Its weights are in the state, and these are their start
+
+    @property
+    def plastic(self) -> bool:
+        return self.rule is not None
 
     @property
     def swept(self) -> bool:
@@ -84,7 +89,13 @@ def build(net: Network, arithmetic: Arithmetic, input_kinds: Mapping[str, np.dty
     links = {}
     for name, p in net.projections.items():
         wiring, weights = p.wire(sizes[p.source], sizes[p.target], p.weights)
-        weights = arithmetic.prepare(weights, wiring, kinds[p.source])
-        links[name] = Link(p.source, p.target, p.port or models[p.target].ports[0], p.delays, wiring, weights)
+        if p.plastic and kinds[p.source] != np.dtype(bool):
+            raise ValueError(
+                f"projection {name!r} learns from single spikes, and input {p.source!r} may hold other numbers; "
+                "give it as booleans, or as snn.Poisson"
+            )
+        weights = weights if p.plastic else arithmetic.prepare(weights, wiring, kinds[p.source])
+        rule = evolve(p, weights=None, pre=None, post=None, lag=None, order=None) if p.plastic else None
+        links[name] = Link(p.source, p.target, p.port or models[p.target].ports[0], p.delays, wiring, weights, rule)
     neurons = {name: np.arange(sizes[name], dtype=np.int32) for name in net.populations}
     return Program(net.populations, neurons, links, arithmetic)

@@ -7,17 +7,25 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxsnn._util.pytree import evolve
 from jaxsnn.arithmetic.stream import Key
 from jaxsnn.engine.feeds import Inputs
 from jaxsnn.network.poisson import Poisson
 
 
 class StackedPoisson(Poisson):
-    """An encoder for each configuration, along a first axis of every leaf."""
+    """An encoder for each configuration, along a first axis of every leaf of `encoders`."""
+
+    encoders: Poisson
+
+    def __init__(self, encoders: Poisson) -> None:
+        vars(self).update(chance=encoders.chance, key=None, sample=None, encoders=encoders)
+
+    @property
+    def highest(self) -> int:
+        return self.encoders.highest
 
     def draw(self, steps: int, start: Any = 0) -> Array:
-        return jax.vmap(lambda one: Poisson.draw(one, steps, start))(self)
+        return jax.vmap(lambda one: one.draw(steps, start))(self.encoders)
 
 
 class StackedInputs(Inputs):
@@ -35,11 +43,8 @@ def stack_inputs(each: Sequence[Inputs]) -> StackedInputs:
 
     def stacked(encoders: list[Poisson]) -> StackedPoisson:
         if first.batch and encoders[0].chance.ndim == 1:  # the samples share it, and it needs an axis for them
-            encoders = [evolve(one, chance=one.chance[None], sample=one.sample[None]) for one in encoders]
-        leaves = jax.tree.map(lambda *leaves: np.stack(leaves), *encoders)
-        result = object.__new__(StackedPoisson)
-        vars(result).update(vars(leaves))
-        return result
+            encoders = [one[np.newaxis] for one in encoders]
+        return StackedPoisson(jax.tree.map(lambda *leaves: np.stack(leaves), *encoders))
 
     sources = {
         name: stacked([one.sources[name] for one in each]) if isinstance(source, Poisson) else source

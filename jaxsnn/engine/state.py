@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,6 +17,16 @@ from jaxsnn.engine.encoding import Encoded
 from jaxsnn.network.network import Network
 from jaxsnn.network.neuron import Countdown
 
+SIDES = ("pre", "post")
+
+
+class Synapses(NamedTuple):
+    """The state of a plastic projection, as stored values. The pairs are for its senders and for its targets."""
+
+    weights: Any  # [*batch, edges]
+    traces: tuple[dict[str, Any], ...]
+    tallies: tuple[dict[str, Any], ...]
+
 
 class State(Node):
     """Where a run stands, as `init` and `simulate` give it. It is a pytree, so it can be the carry of a scan.
@@ -27,6 +37,7 @@ class State(Node):
         history: The spikes that are still on their way.
         tallies: By population and input, what the arithmetic has counted since the start, such as overflows.
         key: The seed and the number of each sample, from which its random draws follow.
+        synapses: By plastic projection, its `weights` and its two sides' `traces`, as stored values.
         batch: () or (samples,).
         arithmetic: The one that the values are in.
     """
@@ -36,8 +47,20 @@ class State(Node):
     history: dict[str, Ring]
     tallies: dict[str, dict[str, Any]]
     key: Key
+    synapses: dict[str, Synapses]
     batch: tuple[int, ...] = static()
     arithmetic: Arithmetic = static()
+
+    @property
+    def weights(self) -> dict[str, Any]:
+        """By plastic projection, the weights that it has now, as real numbers: [*batch, edges]."""
+        return {name: self.arithmetic.decode(each.weights, "weight") for name, each in self.synapses.items()}
+
+    @property
+    def all_tallies(self) -> dict[str, dict[str, Any]]:
+        """`tallies`, and those of each plastic projection's sides under names such as "in.pre"."""
+        sides = ((name, *side) for name, x in self.synapses.items() for side in zip(SIDES, x.tallies, strict=True))
+        return self.tallies | {f"{name}.{side}": tallies for name, side, tallies in sides}
 
 
 def start(
@@ -61,11 +84,30 @@ def start(
         else:
             rows = np.zeros((depth, *input_batch, sizes[source]), bool)
         history[source] = Ring(rows, np.int32(0))
-    tallies = {
-        name: {key: np.full((*batch, size), tally.start) for key, tally in arithmetic.tallies.items()}
-        for name, size in sizes.items()
-    }
-    return State(np.int32(0), variables, history, tallies, key, batch, arithmetic)
+    tallies = {name: _no_tallies(arithmetic, (*batch, size)) for name, size in sizes.items()}
+    synapses = {name: _synapses(p, sizes, arithmetic, batch) for name, p in net.projections.items() if p.plastic}
+    return State(np.int32(0), variables, history, tallies, key, synapses, batch, arithmetic)
+
+
+def _no_tallies(arithmetic: Arithmetic, shape: tuple[int, ...]) -> dict[str, Any]:
+    return {key: np.full(shape, tally.start) for key, tally in arithmetic.tallies.items()}
+
+
+def _synapses(p: Any, sizes: Mapping[str, int], arithmetic: Arithmetic, batch: tuple[int, ...]) -> Synapses:
+    shapes, zero = [(*batch, sizes[p.source] * len(p.delays)), (*batch, sizes[p.target])], np.zeros(())
+    traces = [dict.fromkeys(names, arithmetic.encode(zero)) for names in p.traces]
+    return Synapses(
+        _broadcast(with_rank(len(batch) + 1, p.weights), (*batch, *p.weight_shape)),
+        tuple(map(_broadcast, traces, shapes)),
+        tuple(_no_tallies(arithmetic, shape) for shape in shapes),
+    )
+
+
+def with_rank(rank: int, operands: Any) -> Any:
+    """Operands of [neurons] or [configurations, neurons], with an axis for each of the batch's."""
+    return jax.tree.map(
+        lambda x: x.reshape(*x.shape[:-1], *[1] * (rank - x.ndim), x.shape[-1]) if np.shape(x) else x, operands
+    )
 
 
 def spread_key(key: Key, batch: tuple[int, ...]) -> Key:
@@ -89,6 +131,13 @@ def check_fits(state: State, fresh: State) -> None:
 
     def layout(of: State) -> dict[str, Any]:
         variables = {f"{p}.{name}": jax.tree.leaves(x)[0] for p in of.variables for name, x in of.variables[p].items()}
+        for p, each in of.synapses.items():
+            traces = {
+                f"{side}.{name}": x for side, own in zip(SIDES, each.traces, strict=True) for name, x in own.items()
+            }
+            variables |= {
+                f"{p}.{name}": jax.tree.leaves(x)[0] for name, x in ({"weights": each.weights} | traces).items()
+            }
         shapes = {name: f"{x.shape} and dtype {x.dtype}" for name, x in variables.items()}
         return shapes | {f"the delay buffer of {s!r}": jax.tree.leaves(x)[0].shape for s, x in of.history.items()}
 

@@ -19,6 +19,7 @@ from jaxsnn._util.numpy_files import read_arrays, write_arrays
 from jaxsnn._util.pytree import evolve, is_traced
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.engine.encoding import Encoded
+from jaxsnn.models.stdp import STDP
 from jaxsnn.network.network import Network
 from jaxsnn.network.neuron import Neuron
 from jaxsnn.network.projections import Dense, Sparse
@@ -26,7 +27,7 @@ from jaxsnn.network.projections import Dense, Sparse
 FORMAT = "jaxsnn network"
 VERSION = 1
 MAX_CELLS = 50_000_000  # neurons and input channels, where the file does not hold as many numbers
-_PROJECTIONS = {"Dense": Dense, "Sparse": Sparse}
+_PROJECTIONS = {"Dense": Dense, "Sparse": Sparse, "STDP": STDP}
 _RULES = ("state", "weights", "coefficients", "rounding", "overflow")
 
 Arrays = dict[str, np.ndarray]
@@ -115,8 +116,9 @@ def _describe_population(name: str, population: Neuron | Encoded, arrays: Arrays
 def _describe_projection(name: str, projection: Any, arrays: Arrays) -> dict[str, Any]:
     cls = type(projection)
     if cls not in _PROJECTIONS.values():
-        raise ValueError(f"projection {name!r} is a {cls.__name__}; only Dense and Sparse can be saved")
-    arguments = {key: getattr(projection, key) for key in inspect.signature(cls).parameters}
+        raise ValueError(f"projection {name!r} is a {cls.__name__}; only Dense, Sparse and STDP can be saved")
+    named = [key for key, each in inspect.signature(cls).parameters.items() if each.kind != each.VAR_KEYWORD]
+    arguments = {key: getattr(projection, key) for key in [*named, *projection.roles]}
     return {"kind": cls.__name__, "arguments": _pack(name, arguments, arrays)}
 
 
@@ -191,7 +193,10 @@ def _network(manifest: Mapping[str, Any], arrays: Arrays, models: list[type[Neur
     _check_cells(sum(net.sizes.values()), limit)
     if not quantized:
         return net
-    projections = {name: evolve(p, weights=p.weights.astype(np.int32)) for name, p in projections.items()}
+    projections = {
+        name: evolve(p, **{key: vars(p)[key].astype(np.int32) for key in ("weights", *p.roles)})
+        for name, p in projections.items()
+    }
     return evolve(net, populations=encoded, projections=projections, encoding=Fixed(**quantized))
 
 

@@ -1,6 +1,7 @@
 """A network: named populations, and the projections between them."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import numbers
@@ -71,6 +72,9 @@ class Network(Node):
             checks.one_of(f"the target of projection {name!r}", projection.target, populations)
             if projection.port is not None:
                 checks.one_of(f"the port of projection {name!r}", projection.port, populations[projection.target].ports)
+            for end in (projection.source, projection.target) if projection.plastic else ():
+                if end in populations and populations[end].output != "spikes":
+                    raise ValueError(f"projection {name!r} learns from spikes, and population {end!r} sends none")
         found = tuple(_input(name, declared[name], projections.values()) for name in sorted(declared))
         vars(self).update(populations=populations, projections=projections, inputs=found, encoding=None)
         sizes = self.sizes
@@ -127,6 +131,7 @@ class Network(Node):
             projections={name: items[name] for name in self.projections},
         )
         for name in self.projections.keys() & map(owner_of, by_hand):
+            changed.projections[name].check_plausible()
             changed._check_conductance(name)
         return changed
 
@@ -139,8 +144,9 @@ class Network(Node):
 
     def _check_conductance(self, name: str) -> None:
         p = self.projections[name]
-        if self.carries_conductance(name) and not is_traced((p.weights, p.scale)):
-            weights = np.asarray(p.weights if p.scale is None else p.weights * p.scale)
+        if self.carries_conductance(name) and not is_traced((p.extreme_weights(), p.scale)):
+            weights = functools.reduce(np.minimum, p.extreme_weights())
+            weights = np.asarray(weights if p.scale is None else weights * p.scale)
             expected = "a conductance of 0 or more; it is the port, not a minus sign, that makes a synapse inhibit"
             checks.refuse_where(f"projection {name!r}: weights", weights, weights < 0, expected)
 
@@ -148,6 +154,12 @@ class Network(Node):
 def check_network(net: Any) -> None:
     if not isinstance(net, Network):
         raise ValueError(f"expected an snn.Network; got {type(net).__name__}")
+
+
+def refuse_plastic(net: Network, what: str) -> None:
+    """For what has no place for weights that change."""
+    for name in (name for name, p in net.projections.items() if p.plastic):
+        raise ValueError(f"{what} can't hold the plastic projection {name!r}; put its learnt weights in an snn.Sparse")
 
 
 def require_host(function: str, net: Network, inputs: Any) -> None:
@@ -185,7 +197,8 @@ def _input(name: str, channels: int | None, projections: Iterable[Projection]) -
 
 def _parameters(item: Any) -> dict[str, Any]:
     if isinstance(item, Projection):
-        return {"weights": item.weights, "scale": item.scale}
+        names = ["weights", *([] if item.plastic else ["scale"]), *item.roles]
+        return {name: vars(item)[name] for name in names}
     if isinstance(item, Neuron):
         return {f.name: vars(item)[f.name] for f in dataclasses.fields(item) if "role" in f.metadata}  # type: ignore[arg-type]
     return item.operands

@@ -1,6 +1,6 @@
 """Poisson drive that is drawn as the run goes, inside any transformation: as an input, or within a neuron's step."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,8 @@ class Poisson(Node):
     chance: Any  # the probability in units of 2⁻³¹
     key: Any
     sample: Any
+
+    parameter: ClassVar[str] = "probability"  # what a sweep calls the first argument
 
     def __init__(self, probability: Any, seed: Any = 0, first_sample: Any = 0) -> None:
         probability = checks.probabilities("probability", probability)
@@ -68,7 +70,7 @@ class Poisson(Node):
     def _spikes(self, bits: Array) -> Array:
         return bits >> 1 < self.chance[..., None, :]
 
-    def __getitem__(self, samples: slice) -> "Poisson":
+    def __getitem__(self, samples: slice | None) -> "Poisson":
         """A run of samples from a batch."""
         return evolve(jax.tree.map(lambda x: x[samples], evolve(self, key=None)), key=self.key)
 
@@ -91,6 +93,8 @@ class PoissonCounts(Poisson):
     """
 
     table: tuple[Any, ...]
+
+    parameter = "mean"
 
     def __init__(self, mean: Any, seed: Any = 0, first_sample: Any = 0) -> None:
         mean = checks.reals("mean", mean)

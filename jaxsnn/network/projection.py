@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxsnn._util import checks
 from jaxsnn._util.pytree import Node, evolve, static
+from jaxsnn.arithmetic.base import Role
 from jaxsnn.network.wiring import Wiring
 
 MAX_DELAY = 100_000
@@ -63,6 +64,9 @@ class Projection(Node):
 
     dense: ClassVar[bool] = False
     """Whether `weights` is the [source, target] matrix itself."""
+
+    plastic: ClassVar[bool] = False
+    """Whether it has state that changes during a run. `Plastic` is the base of those that do."""
 
     def __init_subclass__(cls) -> None:
         if "__init__" not in vars(cls):  # or the dataclass would write one that takes the fields in their order
@@ -131,6 +135,18 @@ class Projection(Node):
     def delay(self) -> Any:
         """One number, or one per synapse."""
         return self.delays[0]
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        """Its numbers beside the weights and the scale, by name, each with the role that picks its format."""
+        return {}
+
+    def check_plausible(self) -> None:
+        """Refuse values of those numbers that can only be a slip of the hand."""
+
+    def extreme_weights(self) -> tuple[Any, ...]:
+        """Arrays that broadcast against the weights. Throughout a run, each weight stays within their range."""
+        return (self.weights,)
 
     def least_sources(self) -> tuple[int, bool] | None:
         """How wide the source must be, and whether it may be wider. None if the projection can't tell."""

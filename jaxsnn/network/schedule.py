@@ -13,6 +13,8 @@ class Connection(Protocol):
     def target(self) -> str: ...
     @property
     def delays(self) -> tuple[int, ...]: ...
+    @property
+    def plastic(self) -> bool: ...
 
 
 class Group(NamedTuple):
@@ -24,8 +26,10 @@ class Group(NamedTuple):
 
 def groups(populations: Iterable[str], connections: Iterable[Connection]) -> tuple[Group, ...]:
     """The groups, each after all that it hears from. Names break ties, since JAX sorts dict keys."""
-    names = tuple(sorted(populations))
+    names, connections = tuple(sorted(populations)), list(connections)
     edges = {(c.source, c.target, delay) for c in connections if c.source in names for delay in c.delays[:2]}
+    # A target's spikes change the weights that it hears in the next step, which is a loop.
+    edges |= {(c.target, c.target, 1) for c in connections if c.plastic}
     return _groups(names, tuple(sorted(edges)))
 
 

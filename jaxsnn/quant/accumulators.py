@@ -1,5 +1,6 @@
 """How wide an accumulator must be for a network's sums to be exact."""
 
+import functools
 import math
 from typing import Any
 
@@ -24,7 +25,8 @@ def accumulator_bits(net: Network, inputs: Inputs, fmt: Fixed) -> int:
     peaks |= {name: _highest_count(source, fmt) for name, source in inputs.sources.items()}
     sums, products = dict.fromkeys(net.populations, 2 * word), [0]
     for p in encode(net, fmt).projections.values():
-        wiring, weights = p.wire(sizes[p.source], sizes[p.target], p.weights)
+        largest = functools.reduce(np.maximum, (np.abs(x, dtype=np.int64) for x in p.extreme_weights()))
+        wiring, weights = p.wire(sizes[p.source], sizes[p.target], largest)
         load, peak = int(wiring.largest_load(weights)), peaks[p.source]
         if peak is None:
             products.append(load * word)

@@ -38,6 +38,8 @@ def clip(net: Network, arithmetic: str | Fixed | Aware) -> Network:
         f"{name}.weights": _clip(p.weights, fixed.weights, 1.0 if p.scale is None else p.scale)
         for name, p in net.projections.items()
     }
+    for name, p in net.projections.items():
+        clipped |= {f"{name}.{key}": _clip(vars(p)[key], fixed.format(role), 1.0) for key, role in p.roles.items()}
     for name, model in net.populations.items():
         for key, (role, value) in model.operands().items():
             if role != "steps" and value is vars(model).get(key):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsnn._util import checks, parallel
-from jaxsnn._util.paths import owner_of
+from jaxsnn._util.paths import field_of, owner_of
 from jaxsnn._util.pytree import evolve
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.fixed import Fixed
@@ -58,7 +58,7 @@ class Configurations:
             seeds = self.grid.varied["seed"]
             checked = check_seed(seeds.values, (len(seeds.values),))
             self.grid.varied["seed"] = seeds._replace(values=checked.astype(np.int64))
-        self.probabilities = {f"{name}.probability": name for name in self.inputs[0].sources}
+        self.probabilities = {f"{name}.{x}": name for name in self.inputs[0].sources for x in ("probability", "mean")}
         self.drawn = [name for name in self.grid.varied if name == "seed" or name in self.probabilities]
         self.paths = [name for name in self.grid.varied if name not in (*_OBJECTS, *self.drawn)]
         self._check_values()
@@ -175,7 +175,11 @@ def _rounded(arithmetic: str | Arithmetic, rule: str | None) -> Arithmetic:
 def _with_probability(path: str, source: Any, probability: np.ndarray) -> Poisson:
     if not isinstance(source, Poisson):
         raise ValueError(f"the grid names {path!r}, but that input is no snn.Poisson; list whole inputs as 'inputs'")
+    checks.one_of(f"what the grid varies of the {type(source).__name__} input", field_of(path), [source.parameter])
     if probability.shape not in ((), source.chance.shape[-1:], source.chance.shape):
         raise ValueError(f"{path} has shape {probability.shape}; expected one number, or {source.chance.shape}")
-    probability = checks.probabilities(path, np.broadcast_to(probability, source.chance.shape))
-    return evolve(source, chance=Poisson(probability).chance)
+    try:
+        changed = type(source)(np.broadcast_to(probability, source.chance.shape))
+    except ValueError as error:
+        raise ValueError(f"{path.removesuffix(source.parameter)}{error}") from None
+    return evolve(changed, key=source.key, sample=source.sample)

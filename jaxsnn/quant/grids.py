@@ -170,7 +170,8 @@ def _choices(name: str, values: Any) -> tuple[Choices, list[int]]:
 
 
 def _projection_axes(projection: Any, rank: int) -> Any:
-    return evolve(jax.tree.map(lambda _: None, projection), weights=_axes(projection.weights, rank))
+    numbers = {name: _axes(vars(projection)[name], 0) for name in projection.roles}
+    return evolve(jax.tree.map(lambda _: None, projection), weights=_axes(projection.weights, rank), **numbers)
 
 
 def _axes(tree: Any, rank: int) -> Any:

@@ -27,7 +27,7 @@ from jaxsnn.arithmetic.stream import Key, Stream
 from jaxsnn.arithmetic.surrogates import FastSigmoid
 from jaxsnn.drivers.simulation import simulate
 from jaxsnn.engine.encoding import load_operands
-from jaxsnn.models.lif import Leaky
+from jaxsnn.models.lif import LIF, Leaky
 from jaxsnn.network.events import Events
 from jaxsnn.network.network import Network
 from jaxsnn.network.neuron import Countdown, Neuron
@@ -111,7 +111,7 @@ def _fields(item: Any) -> dict[str, Any]:
     for kind, names in _KNOWN_BY.items():
         if isinstance(item, kind):  # its other fields are derived from these
             own = {name: x for name, x in given.items() if name in own_fields(item)}
-            return own | {name: getattr(item, name) for name in names}
+            return own | {name: getattr(item, name) for name in (*names, *getattr(item, "roles", ()))}
     no_default = {f.name for f in dataclasses.fields(item) if f.default is dataclasses.MISSING}
     return {name: x for name, x in given.items() if name != "route" and not (x is None and name in no_default)}
 
@@ -190,11 +190,18 @@ def _probed_step(model: Neuron, gradient: bool) -> tuple[Callable[..., Any], Any
 
 
 def _describe_projection(projection: Any, sizes: Mapping[str, int]) -> dict[str, Any]:
-    """A projection is known by what it delivers from fixed spike trains."""
+    """A projection is known by what it delivers from fixed spike trains, to targets that fire if it learns."""
     sources, targets = sizes[projection.source], sizes[projection.target]
     alone = evolve(projection, source="input", target="out", port=None)
-    net = Network({"out": Leaky(targets)}, {"in": alone}, {"input": sources})
+    net = Network(
+        {"out": LIF(targets, bias=0.4) if alone.plastic else Leaky(targets)}, {"in": alone}, {"input": sources}
+    )
     steps = 8 + int(np.max(getattr(projection, "delay", 0), initial=0))
     spikes = Poisson(np.full((4, sources), 0.5))
     jax.clear_caches()  # what was compiled earlier may have read a global that has changed since
-    return identify(lambda: simulate(net, spikes, jnp.result_type(float).name, steps=steps, mean="out.v").means)
+
+    def delivered() -> dict[str, Any]:
+        run = simulate(net, spikes, jnp.result_type(float).name, steps=steps, mean="out.v")
+        return run.means | run.weights
+
+    return identify(delivered)

@@ -18,6 +18,7 @@ from jaxsnn.drivers.recording import Record
 from jaxsnn.drivers.simulation import Run, check_arguments, overflows_of
 from jaxsnn.engine.feeds import Inputs
 from jaxsnn.engine.lanes import Lane
+from jaxsnn.engine.state import SIDES
 from jaxsnn.network.network import Network
 from jaxsnn.quant.agreement import Columns
 
@@ -53,7 +54,7 @@ class OwnMeasure:
         # It is traced once, so every tile gets the same function, even if that reads a global.
         traced, self.names = _trace(measure, self._probe())
         self._of_run = lambda run: jaxpr_as_fun(traced)(*jax.tree.leaves(run))
-        of_runs = jax.vmap(self._of_run, (self._run(0, 1, 0, 0),))
+        of_runs = jax.vmap(self._of_run, (self._run(0, 1, 0, 0, 0),))
         # Counts and means are so small that compiling for them would take longer than all of the work.
         self._of_runs = parallel.jit(of_runs) if self.records else of_runs
 
@@ -91,11 +92,12 @@ class OwnMeasure:
             {path: x.reshape(self.steps, runs, x.shape[-1]) for path, x in traces.items()},
             {path: x.astype(np.float64).reshape(runs, -1) * unit / self.steps for path, (x, unit) in totals.items()},
             {name: x.reshape(runs) for name, x in overflows_of(lane.state).items()},
+            {name: x.astype(np.float64).reshape(runs, -1) for name, x in lane.state.weights.items()},
         )
         return {name: np.asarray(x).reshape(leading) for name, x in zip(self.names, self._of_runs(batch), strict=True)}
 
-    def _run(self, counts: Any, traces: Any, means: Any, overflows: Any) -> Run:
-        return Run(counts, traces, means, overflows, None, self.steps)  # type: ignore[arg-type]
+    def _run(self, counts: Any, traces: Any, means: Any, overflows: Any, weights: Any) -> Run:
+        return Run(counts, traces, means, overflows, None, self.steps, weights=weights)  # type: ignore[arg-type]
 
     def _probe(self) -> Run:
         """A run of fixed numbers, with the shapes and dtypes that a run has in every arithmetic."""
@@ -107,13 +109,15 @@ class OwnMeasure:
         def counts(name: str, *shape: int) -> np.ndarray:
             return np.ceil(np.abs(reals(name, *shape))).astype(np.int64)
 
+        plastic = {name: p for name, p in self.net.projections.items() if p.plastic}
         spiking = [name for name, p in self.net.populations.items() if p.output == "spikes"]
         traces = {p: reals(p, *recording.shape_of(self.net, r, (), self.steps)) for p, r in self.records.items()}
         return self._run(
             {name: counts(name, sizes[name]) for name in spiking},
             {path: x > 0 if _is_spikes(path) else x for path, x in traces.items()},
             {path: reals(f"mean {path}", sizes[owner_of(path)]) for path in self.watch.means},
-            {name: counts(name) for name in sizes},
+            {name: counts(name) for name in [*sizes, *(f"{p}.{side}" for p in plastic for side in SIDES)]},
+            {name: reals(name, *p.weight_shape) for name, p in plastic.items()},
         )
 
 

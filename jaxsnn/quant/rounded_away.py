@@ -41,6 +41,7 @@ def _rounded(net: Network, arithmetic: Arithmetic) -> Iterator[tuple[str, Role, 
         yield entry(
             f"{name}.weights", "weight", np.asarray(p.weights, float) * float(1 if p.scale is None else p.scale)
         )
+        yield from (entry(f"{name}.{key}", role, np.atleast_1d(vars(p)[key])) for key, role in p.roles.items())
     for name, model in net.populations.items():
         for key, (role, value) in model.operands().items():
             if role != "steps":

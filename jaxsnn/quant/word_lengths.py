@@ -236,7 +236,7 @@ def _measure_ranges(setup: Setup, end: Carry, steps: Any) -> dict[str, Any]:
     (lane,), path = end.lanes, next(iter(setup.watch.means), None)
     found: dict[str, Any] = {"fired": {name: np.asarray(counts.any(-1)) for name, counts in lane.counts.items()}}
     for name, pick in ("lowest", np.min), ("highest", np.max):
-        found[name] = np.asarray(pick([pick(own[name], -1) for own in lane.state.tallies.values()], 0))
+        found[name] = np.asarray(pick([pick(own[name], -1) for own in lane.state.all_tallies.values()], 0))
     if path is not None:
         totals, _ = lane.totals(path)
         found["undecided"] = np.asarray((np.ptp(totals, axis=-1) == 0) & (totals.shape[-1] > 1))

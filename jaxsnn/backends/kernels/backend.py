@@ -10,8 +10,9 @@ from jax import Array
 
 from jaxsnn._util.pytree import evolve
 from jaxsnn.backends.job import Job
-from jaxsnn.backends.kernels import neurons, one_kernel, products
+from jaxsnn.backends.kernels import neurons, one_kernel, plastic, products
 from jaxsnn.backends.kernels.device import Device
+from jaxsnn.backends.kernels.rows import Unsupported
 from jaxsnn.backends.kernels.scan import scan
 from jaxsnn.backends.kernels.step import Step as KernelStep
 from jaxsnn.backends.plan import ONE_KERNEL, Plan
@@ -33,13 +34,24 @@ def build(setup: Setup, carry: Carry, plan: Plan, job: Job, device: Device) -> S
     )
     setup = evolve(setup, programs=programs)
     if not plan.one_kernel:
-        return setup.on(PartKernels(frozenset(plan.populations), frozenset(plan.events), job.differentiated, device))
+        setup = setup.on(PartKernels(frozenset(plan.populations), frozenset(plan.events), job.differentiated, device))
+        if learning := [name for name in plan.events if programs[0].links[name].plastic]:
+            try:
+                _first_step.eval_shape(setup, carry)
+            except Unsupported as error:
+                return dict.fromkeys(learning, f"a plasticity rule uses {error}, which kernels lack")
+        return setup
     step = one_kernel.trace_step(setup, carry, job.differentiated)
     if isinstance(step, str):
         return {ONE_KERNEL: step}
     if lacking := [row.op for row in step.graph.rows.values() if not device.has(row)]:
         return {ONE_KERNEL: f"a step uses {lacking[0]}, which this device's kernels lack"}
     return setup.on(one_kernel.OneKernel(step, plan.checkpoint if job.differentiated else 1, device))
+
+
+@jax.jit
+def _first_step(setup: Setup, carry: Carry) -> Any:
+    return setup.backend.run_chunk(setup, carry, 1)
 
 
 @dataclass(frozen=True)
@@ -62,6 +74,11 @@ class PartKernels(Xla):
 
         rows, differentiable = signal.reshape(-1, signal.shape[-1]), self.differentiated and weights.dtype.kind == "f"
         return _map_rows(one_row, (wiring, weights), rows, differentiable, self.device).reshape(*signal.shape[:-1], -1)
+
+    def visit(self, projection: str, wiring: Any, *arguments: Any) -> tuple[Any, Any]:
+        if projection not in self.events:
+            return super().visit(projection, wiring, *arguments)
+        return plastic.visit(self.device, wiring, *arguments)
 
     def scan(self, population: str, step: Step, operands: Any, carry: Any, xs: Any, steps: int) -> tuple[Any, Any]:
         if population not in self.populations:

@@ -79,9 +79,9 @@ def scan(function: Callable[..., Any], shared: Any, carry: Any, xs: Any, steps: 
         code, (pointers, lengths) = memory.code, arguments
         (count,) = unpacked(code, lengths, 1)
         with memory.own_items(math.prod(batch) * strips) as item:
-            *sample, strip = _unravel(code, item, [*batch, strips])
+            *sample, strip = unravel(code, item, [*batch, strips])
             index = [*sample, column := code.mul(strip, INDEX(_STRIP))]
-            cursors = _Cursor(code, arrays, pointers, index), _Cursor(code, shapes, results, index)
+            cursors = Cursor(code, arrays, pointers, index), Cursor(code, shapes, results, index)
             for width, each in step_of.items():
                 with code.if_then(
                     code.icmp_signed("==", code.least(code.sub(INDEX(size), column), _STRIP), INDEX(width))
@@ -103,7 +103,7 @@ def _trace(function: Callable[..., Any], arguments: Any, width: int) -> Step:
     return Step(function, shared, carry, x, differentiable=False)
 
 
-class _Cursor(NamedTuple):
+class Cursor(NamedTuple):
     """One entry of several arrays, each of which may be broadcast."""
 
     code: Code
@@ -121,7 +121,7 @@ class _Cursor(NamedTuple):
         return jax.tree.map(address, self.arrays, self.pointers)
 
 
-def _emit_strip(memory: Memory, step: Step, steps: Any, sources: _Cursor, results: _Cursor) -> None:
+def _emit_strip(memory: Memory, step: Step, steps: Any, sources: Cursor, results: Cursor) -> None:
     code, frame = memory.code, Frame(rows_of(step.inputs.carry))
     carry = frame.places(code, memory.take(frame.size))
     emit_step(memory, reading(code, step.inputs.carry, sources.addresses(INDEX(0)).carry), filling(carry))
@@ -132,6 +132,6 @@ def _emit_strip(memory: Memory, step: Step, steps: Any, sources: _Cursor, result
     emit_step(memory, carry, writing(code, step.inputs.carry, results.addresses(INDEX(0))[0]))
 
 
-def _unravel(code: Code, position: Any, shape: Sequence[int]) -> list[Any]:
+def unravel(code: Code, position: Any, shape: Sequence[int]) -> list[Any]:
     strides = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     return [code.srem(code.sdiv(position, INDEX(stride)), INDEX(n)) for stride, n in zip(strides, shape, strict=True)]

@@ -21,7 +21,7 @@ from jaxsnn.io.hardware.folder import FORMAT, ExportFolder
 from jaxsnn.io.hardware.listing import list_step
 from jaxsnn.network import schedule
 from jaxsnn.network.events import Events
-from jaxsnn.network.network import Network, require_host
+from jaxsnn.network.network import Network, refuse_plastic, require_host
 from jaxsnn.network.neuron import Countdown
 from jaxsnn.network.poisson import Poisson
 
@@ -66,6 +66,7 @@ def export(
         The manifest, as a dict. docs/interchange.md lists its keys.
     """
     require_host("export", net, inputs)
+    refuse_plastic(net, "an export")
     if (arithmetic := arithmetic or net.encoding) is None:
         raise ValueError("export needs a fixed-point format such as 'Q16.16', or a quantized network")
     fixed = resolve_fixed(arithmetic)

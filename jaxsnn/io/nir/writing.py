@@ -18,7 +18,7 @@ from jaxsnn.io.nir.graph import check_size
 from jaxsnn.io.nir.neurons import NEURONS
 from jaxsnn.io.nir.reading import unused_name
 from jaxsnn.io.nir.settings import check_dt
-from jaxsnn.network.network import Network
+from jaxsnn.network.network import Network, refuse_plastic
 from jaxsnn.network.variables import decision_path
 
 
@@ -45,6 +45,7 @@ def to_nir(
     check_dt(dt)
     if not isinstance(net, Network) or net.encoding is not None:
         raise ValueError("expected an snn.Network that is not quantized: NIR has no fixed-point formats")
+    refuse_plastic(net, "NIR")
     outputs = outputs or owner_of(decision_path(net, None) or "")
     if not outputs:
         raise ValueError(f"no one population is clearly the output; pass outputs= from {list(net.populations)}")
