@@ -39,7 +39,7 @@ def visit(
     arrays = _Arrays(*map(jax.tree.leaves, (weights, shared, *neurons, spikes)))
     *batch, count = arrays.weights[0].shape
     one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1,), x.dtype), (shared, weights, (np.int32(0), *neurons)))
-    step = Step(lambda shared, weight, x: rule(shared, x[0], weight, *x[1:]), *one, False)
+    step = Step(lambda shared, weight, x: rule(shared, x[0], weight, *x[1:]), one[0], one[1], one[2], False)
     sums = [jax.ShapeDtypeStruct((*batch, edges.sizes[POST]), term.dtype) for term in step.y]
 
     def emit(memory: Memory, arguments: Any, results: Any) -> None:
