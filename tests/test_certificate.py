@@ -190,8 +190,6 @@ def test_a_users_neuron_is_covered_in_a_sweep_of_weights():
 
 
 def test_what_cannot_be_certified_is_refused():
-    with pytest.raises(ValueError, match=r"can't be certified.*phi"):
-        snn.certify(snn.Network({"n": snn.Conductance(2)}), steps=3)
     with pytest.raises(ValueError, match="expected a fixed-point format"):
         snn.certify(one_layer(), ONES, "float32")
     with pytest.raises(ValueError, match=r"in.weights\[0, 0\] is 9.0"):

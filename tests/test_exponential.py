@@ -9,6 +9,7 @@ import pytest
 
 import jaxsnn as snn
 from jaxsnn.arithmetic import exponential
+from jaxsnn.arithmetic.functions import Phi
 
 
 def true_phi(a):
@@ -69,7 +70,7 @@ def test_conductance_neuron_equals_pythons_integers(fmt):
 def test_phi_and_its_slope_in_floats(dtype, error):
     a = np.r_[0, np.geomspace(1e-8, 1e8, 4000), np.linspace(-1, 40, 4101)].astype(dtype)
     with jax.enable_x64(True):
-        both = jax.jit(lambda a: jax.jvp(lambda a: snn.Float(dtype).phi(a, None), (a,), (0 * a + 1,)))
+        both = jax.jit(lambda a: jax.jvp(lambda a: Phi().floats(a), (a,), (0 * a + 1,)))
         (phi, slope), a = jax.device_get(both(a)), np.float64(a)
     np.testing.assert_allclose(phi, true_phi(a), rtol=error)
     expected = np.where(abs(a) < 1e-4, a / 3 - 1 / 2, (np.exp(-a) - true_phi(a)) / np.where(a == 0, 1, a))

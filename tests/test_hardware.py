@@ -1,3 +1,4 @@
+import functools
 import json
 import re
 import shutil
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import oracle
 import pytest
+from test_functions import WAVE, exp_as_documented
 
 import jaxsnn as snn
 
@@ -34,6 +36,11 @@ def read_hex(folder, layout):
     return np.array([Fraction(w, 2 ** layout["fraction_bits"]) for w in words]).reshape(layout["shape"])
 
 
+def interpolate(numbers, table, entries, x):
+    index, past = divmod((x - Fraction(table["low"])) / Fraction(table["spacing"]), 1)
+    return numbers.round(entries[index] * (1 - past) + entries[index + 1] * past)
+
+
 def replay(folder):
     """Follow the manifest's rules with nothing but the exported files, and check every expected word."""
     m = json.loads((folder / "manifest.json").read_text())
@@ -41,6 +48,12 @@ def replay(folder):
     for key, words in np.load(folder / "words.npz").items():
         assert (arrays[key] * 2 ** m["arrays"][key]["fraction_bits"] == words).all()
     numbers = oracle.Integers(snn.Fixed(m["formats"]["state"], m["rounding"], m["overflow"]))
+    calls = {
+        "divide": lambda x, y: numbers.round(Fraction(x) / Fraction(y)),
+        "exp": lambda x: numbers.round(exp_as_documented(x)),
+    }
+    for name, table in m.get("tables", {}).items():
+        calls[name] = functools.partial(interpolate, numbers, table, arrays[table["entries"]])
     sent = {name: arrays[key] for name, key in m["inputs"].items()}
     state = {name: {key: list(arrays[a]) for key, a in p["start"].items()} for name, p in m["populations"].items()}
     sent |= {name: [] for name in state}
@@ -66,6 +79,7 @@ def replay(folder):
                     "state": SimpleNamespace(**{key: values[j] for key, values in state[name].items()}),
                     "inputs": SimpleNamespace(**{port: x[j] for port, x in drive.items()}),
                 }
+                scope |= calls
                 exec("\n".join(p["step"]), scope)
                 for key, values in state[name].items():
                     values[j] = scope[key]
@@ -146,6 +160,27 @@ def test_the_step_of_a_lif_reads_as_documented(tmp_path):
         "v = 0 if spikes else u",
     ]
     assert np.sum(replay(tmp_path)["input"]) > 5
+
+
+def test_the_manifest_lists_functions_comparisons_and_tables(tmp_path):
+    class Wavy(snn.AdEx):
+        def step(self, ops, c, state, inputs):
+            wave = ops.select(state.v < -60, ops.lookup(WAVE, state.v / 32), ops.maximum(state.w, 0.125))
+            inputs.current = inputs.current + abs(wave) ** 2
+            return super().step(ops, c, state, inputs)
+
+    net = snn.Network({"n": Wavy(2, bias=[1, 3], dt=0.5)})
+    manifest = snn.export(net, None, tmp_path, snn.Fixed("Q12.16", "even"), steps=80)
+    assert np.sum(replay(tmp_path)["n"]) > 3
+    assert {"exp", "divide", "table", "log", "random"} & manifest["rules"].keys() == {"exp", "divide", "table"}
+
+
+def test_the_manifest_names_each_random_draw(tmp_path):
+    net = snn.Network({"n": snn.CurrentLIF(2, noise=1, poisson_mean=2, poisson_weight=0.5)})
+    manifest = snn.export(net, None, tmp_path, "Q16.16", steps=2)
+    draws = [line.split(" = ")[1] for line in manifest["populations"]["n"]["step"] if "random" in line]
+    assert draws == ["random.poisson(c.poisson_mean)", "random.normal()"]
+    assert "random" in manifest["rules"]
 
 
 def test_a_model_that_uses_jax_itself_is_exported_without_a_listing(tmp_path):

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from test_physical_models import PHYSICAL
 
 import jaxsnn as snn
 from jaxsnn.models.fly_brain import FlyNeuron
@@ -27,7 +28,7 @@ FiresAtStep50 = changing_its_spikes(lambda self, ops, x: x | (ops.clock == 50))
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="kernels are for the CPU")
 @pytest.mark.parametrize(
-    "model", [snn.LIF, snn.Leaky, snn.CubaLIF, snn.CubaLeaky, snn.AdaptiveLIF, snn.Conductance, FlyNeuron]
+    "model", [snn.LIF, snn.Leaky, snn.CubaLIF, snn.CubaLeaky, snn.AdaptiveLIF, FlyNeuron, *PHYSICAL]
 )
 def test_the_built_in_models_may_be_cut(model):
     assert snn.explain(

@@ -1,6 +1,6 @@
 """Quantisation-aware arithmetic: `Fixed` going forward, and the derivatives of `Float` going back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsnn._util.pytree import Node, is_traced
-from jaxsnn.arithmetic.base import Arithmetic, Notes, Real, Role, Tally, Wiring
+from jaxsnn.arithmetic import wide
+from jaxsnn.arithmetic.base import Arithmetic, Function, Notes, Real, Role, Tally, Wiring
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.floats import Float
 from jaxsnn.arithmetic.names import resolve_fixed
@@ -30,6 +31,21 @@ class Aware(Arithmetic):
 
     Gradients pass straight through every rounding, and stop at a saturated state. Traces and means
     are the words' real values in float32. A traced parameter outside its format saturates.
+
+    Args:
+        fixed: A format such as "Q8.8", or an `snn.Fixed`.
+        surrogate: What stands in for a spike's derivative, as in `snn.Float`.
+
+    Returns:
+        An arithmetic, in which a plain network can be differentiated.
+
+    Example:
+        >>> net = snn.Network({"n": snn.Leaky(1, decay=0.5)})
+        >>> def mean_v(bias):
+        ...     run = snn.simulate(net.with_params({"n.bias": bias}), None, snn.Aware("Q4.4"), steps=2, mean="n.v")
+        ...     return run.means["n.v"].sum()
+        >>> [float(x) for x in jax.value_and_grad(mean_v)(0.26)]  # the bias is rounded to 0.25
+        [0.3125, 1.25]
     """
 
     fixed: Fixed
@@ -144,8 +160,13 @@ class Aware(Arithmetic):
     def damp(self, a: Shadowed, damping: float) -> Shadowed:
         return replace(a, shadow=self.floats.damp(a.shadow, damping))
 
-    def phi(self, a: Shadowed, notes: Notes) -> Shadowed:
-        return Shadowed(self.fixed.phi(a.exact, notes), self.floats.phi(a.shadow, notes))
+    def apply(self, function: Function, arguments: Sequence[Shadowed], notes: Notes) -> Shadowed:
+        result = self.fixed.apply(function, [a.exact for a in arguments], notes)
+        # Where the words overflow, the floats may be infinite, and then even a gradient of 0 would turn into NaN.
+        below, above = arguments[0].exact.beyond(function.domain)
+        overflows = below | above | wide.narrow(result.integer, 32, wrap=True)[1]
+        shadows = [jnp.where(overflows, 1, a.shadow) for a in arguments]
+        return Shadowed(result, self.floats.apply(function, shadows, notes))
 
     def observe(self, stored: Shadowed) -> Array:
         return stored.shadow

@@ -6,8 +6,9 @@ An arithmetic has two kinds of data, both pytrees of arrays that are indexed lik
 - *working* values, which exist within a step (exact sums wider than a word, say).
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -25,6 +26,12 @@ class Real(Node):
     """A real-valued signal in stored form. Any other signal is an array of spikes or spike counts.
 
     `Real(fmt.encode(values))` is an input that passes through `jit` without being rounded to float32.
+
+    Args:
+        stored: The values as the run's arithmetic keeps them, such as int32 words: [*batch, steps, channels].
+
+    Returns:
+        An input for `simulate`, which can be indexed like its array.
     """
 
     stored: Any
@@ -62,6 +69,33 @@ class Wiring(Protocol):
     def product(self, signal: Array, weights: Array) -> Array: ...
     def largest_load(self, weights: np.ndarray) -> float: ...
     def largest_heard(self, values: Array) -> Array: ...
+
+
+class Function:
+    """Something beyond sums and products, with all that the arithmetics need to know of it.
+
+    A subclass defines these three, with one argument for each of the function's own:
+
+    - `floats(*arrays)`: the result in floats, which can be differentiated.
+    - `words(fraction_bits, *exacts)`: the result in integers, before it is rounded to the state's fraction bits.
+    - `slopes(*(low, high))`: for each argument, a bound on the size of the derivative between those ends.
+    """
+
+    name: str
+    domain = -math.inf, math.inf  # of the first argument. In fixed point, a word outside it is an overflow
+    rounds = True  # False if the result is always one of the arguments, or its negative
+
+    floats: Callable[..., Array]
+    words: Callable[..., Any]
+    slopes: Callable[..., tuple[Any, ...]]
+
+    def error(self, size: Array) -> Any:
+        """How far `words` may be from the true result, if that has at most this `size`."""
+        return 0.0
+
+    def nearby(self, arguments: Sequence[Array]) -> Sequence[Any]:
+        """For each argument, a distance within which the slopes change little."""
+        return [1 / 8] * len(arguments)
 
 
 class Arithmetic(ABC):
@@ -170,9 +204,13 @@ class Arithmetic(ABC):
         """`a` itself, with its derivative divided by `damping`."""
         return a
 
-    def phi(self, a: Any, notes: Notes) -> Any:
-        """(1 − exp(−a)) / a for a ≥ 0: the factor that turns an Euler step into an exact one."""
-        raise ValueError(f"{self} has no rule for the exponential that this neuron model uses")
+    def exceeds(self, a: Any, b: Any, strict: bool, notes: Notes) -> Array:
+        """A mask of where `a` reaches `b`, or passes it if `strict`. Both are fitted."""
+        return self.fires(a, b, strict, None, notes).astype(bool)
+
+    @abstractmethod
+    def apply(self, function: Function, arguments: Sequence[Any], notes: Notes) -> Any:
+        """The rounded result of a function of values that are loaded or fitted."""
 
     # Over many steps
 

@@ -1,6 +1,7 @@
 """Bit-exact fixed-point arithmetic in int32. docs/numerics.md says what it computes."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,8 @@ from jax import Array
 
 from jaxsnn._util import checks
 from jaxsnn._util.pytree import Node, array_module, is_traced, static
-from jaxsnn.arithmetic import exponential, limbs, wide
-from jaxsnn.arithmetic.base import Arithmetic, Notes, Real, Role, Tally, Wiring
+from jaxsnn.arithmetic import limbs, wide
+from jaxsnn.arithmetic.base import Arithmetic, Function, Notes, Real, Role, Tally, Wiring
 from jaxsnn.arithmetic.formats import Format
 from jaxsnn.arithmetic.wide import Wide
 
@@ -25,10 +26,37 @@ class Exact(Node):
     integer: Wide
     fraction_bits: int = static()
 
+    @property
+    def word(self) -> Array:
+        """The integer of a value that is loaded or fitted, which takes one word."""
+        return jnp.asarray(self.integer.words[0])
+
+    def beyond(self, ends: tuple[float, float]) -> tuple[Array, Array]:
+        """Where such a value is below the first end, and where it is above the second."""
+        low, high = (min(max(end * 2.0**self.fraction_bits, -(2.0**32)), 2.0**32) for end in ends)
+        return _below(self.word, math.ceil(low)), ~_below(self.word, math.floor(high) + 1)
+
 
 @dataclass(frozen=True, init=False)
 class Fixed(Arithmetic):
-    """A Qm.n format with its rules. Weights and coefficients may have formats of their own."""
+    """A Qm.n format with its rules. Weights and coefficients may have formats of their own.
+
+    Args:
+        state: The format of variables, thresholds and biases, such as "Q16.16": m + n ≤ 32 bits, where m counts
+            the sign.
+        rounding: How a product or a function loses bits: "floor", "nearest" (ties up), "even", "zero" or "stochastic".
+        overflow: What becomes of a value out of range: "saturate" or "wrap". Either way it is counted.
+        weights: The format of the weights. None is that of the state.
+        coefficients: The format of decays and other factors. None is that of the state.
+
+    Returns:
+        An arithmetic, for any function that takes a format's name.
+
+    Example:
+        >>> fixed = snn.Fixed("Q8.8", "nearest", weights="Q1.7")
+        >>> int(fixed.encode(0.9)), float(fixed.decode(115, "weight"))
+        (230, 0.8984375)
+    """
 
     state: Format
     weights: Format
@@ -75,7 +103,16 @@ class Fixed(Arithmetic):
         return {"state": self.state, "weight": self.weights, "coefficient": self.coefficients}[role]
 
     def encode(self, value: Any, role: Role = "state", name: str = "value") -> np.ndarray:
-        """The nearest int32 words, ties to even."""
+        """The nearest words, ties to even.
+
+        Args:
+            value: Concrete numbers of any shape. One that does not fit is a `ValueError`.
+            role: Picks the format: "state", "weight" or "coefficient".
+            name: What an error calls the value.
+
+        Returns:
+            int32 in the same shape.
+        """
         if is_traced(value):
             raise ValueError(
                 f"{name} is traced, so it may have been rounded to float32 and can't be encoded exactly. Encode "
@@ -85,7 +122,15 @@ class Fixed(Arithmetic):
         return self.format(role).encode(value, name)
 
     def decode(self, words: Any, role: Role = "state") -> Any:
-        """The real values of words: exact float64, unless the words are traced."""
+        """The real values of words.
+
+        Args:
+            words: Integers of any shape, such as a trace.
+            role: Picks the format: "state", "weight" or "coefficient".
+
+        Returns:
+            Floats in the same shape: exact float64, unless the words are traced.
+        """
         return array_module(words).asarray(words).astype(float) * self.format(role).resolution
 
     def encode_input(self, values: Any, name: str) -> tuple[Any, Mapping[str, Array]]:
@@ -121,7 +166,7 @@ class Fixed(Arithmetic):
         return Exact(wide.of(integers, low, high), fraction_bits)
 
     def add(self, a: Exact, b: Exact) -> Exact:
-        x, y, fraction_bits = _aligned(a, b)
+        x, y, fraction_bits = aligned(a, b)
         return Exact(wide.add(x, y), fraction_bits)
 
     def negate(self, a: Exact) -> Exact:
@@ -140,13 +185,13 @@ class Fixed(Arithmetic):
         return spikes if enabled is None else spikes & enabled
 
     def select(self, condition: Array, a: Exact, b: Exact, gradient: bool) -> Exact:
-        x, y, fraction_bits = _aligned(a, b)
+        x, y, fraction_bits = aligned(a, b)
         return Exact(wide.select(condition, x, y), fraction_bits)
 
-    def phi(self, a: Exact, notes: Notes) -> Exact:
-        notes.note("overflows", self.store(a) < 0)  # it counts as 0 here, and float computes the true value
-        word = exponential.phi(self.store(a), a.fraction_bits)
-        return self._rounded(Exact(wide.of(word, 0, 1 << exponential.FRACTION_BITS), exponential.FRACTION_BITS), notes)
+    def apply(self, function: Function, arguments: Sequence[Exact], notes: Notes) -> Exact:
+        if function.domain != Function.domain:
+            notes.note("overflows", jnp.logical_or(*arguments[0].beyond(function.domain)))
+        return self._rounded(function.words(self.state.fraction_bits, *arguments), notes)
 
     def zero_total(self, shape: tuple[int, ...]) -> Any:
         return Wide((np.zeros(shape, np.int32),) * 2, -(2**62), 2**62)  # type: ignore[arg-type]
@@ -174,6 +219,11 @@ class Fixed(Arithmetic):
         return Exact(wide.rescale(integer, -dropped, rule), self.state.fraction_bits)
 
 
-def _aligned(a: Exact, b: Exact) -> tuple[Wide, Wide, int]:
+def _below(words: Array, limit: int) -> Array:
+    return words < max(limit, -(2**31)) if limit < 2**31 else jnp.ones_like(words, bool)
+
+
+def aligned(a: Exact, b: Exact) -> tuple[Wide, Wide, int]:
+    """The two integers with a common number of fraction bits, and that number."""
     bits = max(a.fraction_bits, b.fraction_bits)
     return wide.shift(a.integer, bits - a.fraction_bits), wide.shift(b.integer, bits - b.fraction_bits), bits

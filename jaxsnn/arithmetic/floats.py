@@ -1,5 +1,6 @@
 """Floating-point arithmetic, with surrogate gradients."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,8 +13,7 @@ from jax import Array, lax
 
 from jaxsnn._util import checks
 from jaxsnn._util.pytree import Node, evolve, is_traced, on_host
-from jaxsnn.arithmetic.base import Arithmetic, Notes, Real, Role, Wiring
-from jaxsnn.arithmetic.float_exponential import phi32, phi64
+from jaxsnn.arithmetic.base import Arithmetic, Function, Notes, Real, Role, Wiring
 from jaxsnn.arithmetic.surrogates import FastSigmoid, Surrogate, with_surrogate
 
 
@@ -26,7 +26,21 @@ class Scaled(Node):
 
 @dataclass(frozen=True)
 class Float(Arithmetic):
-    """float32 or float64. Without a surrogate, spikes are booleans and carry no gradient."""
+    """Floating point, in which nothing is rounded to a format and nothing overflows.
+
+    Args:
+        dtype: "float32" or "float64".
+        surrogate: What stands in for a spike's derivative: a hashable function of u − threshold, such as
+            `snn.train.Arctan()`. With None, spikes are booleans and carry no gradient.
+
+    Returns:
+        An arithmetic, for any function that takes "float32".
+
+    Example:
+        >>> net = snn.Network({"n": snn.LIF(1, bias=0.3)})
+        >>> snn.simulate(net, None, snn.Float("float64", surrogate=None), steps=8).counts["n"].tolist()
+        [2]
+    """
 
     dtype: str = "float32"
     surrogate: Surrogate | None = field(default_factory=FastSigmoid)
@@ -110,7 +124,7 @@ class Float(Arithmetic):
         return a
 
     def fires(self, a: Array, threshold: Array, strict: bool, enabled: Array | None, notes: Notes) -> Array:
-        spikes = a > threshold if strict else a >= threshold
+        spikes = self.exceeds(a, threshold, strict, notes)
         if self.surrogate is not None:
             spikes = with_surrogate(self.surrogate, spikes, a - threshold)
         return spikes if enabled is None else jnp.where(enabled, spikes, jnp.zeros_like(spikes))
@@ -124,8 +138,11 @@ class Float(Arithmetic):
     def damp(self, a: Array, damping: float) -> Array:
         return _damped(a, damping)
 
-    def phi(self, a: Array, notes: Notes) -> Array:
-        return (phi32 if self.dtype == "float32" else phi64)(a)
+    def exceeds(self, a: Array, b: Array, strict: bool, notes: Notes) -> Array:
+        return a > b if strict else a >= b
+
+    def apply(self, function: Function, arguments: Sequence[Array], notes: Notes) -> Array:
+        return function.floats(*jnp.broadcast_arrays(*arguments))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))

@@ -5,7 +5,7 @@ keep a step cheap, and every operation widens them by more than its own round-of
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from jaxsnn._util.pytree import Node, evolve, static
-from jaxsnn.arithmetic.base import Arithmetic, Notes, Real, Role, Tally
+from jaxsnn.arithmetic.base import Arithmetic, Function, Notes, Real, Role, Tally
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.watchers import REFERENCE
 
@@ -28,6 +28,8 @@ _SLACK = 2.0**-20  # sixteen float32 round-offs
 _ALLOWANCE = 0.25  # the words set aside for the product of two errors
 _NEARLY_HALF = 0.5 - 2.0**-10
 _PACKED_FAN_IN = 2**20
+_MOST_FRACTION_BITS = 31
+_FUNCTION_ROUND_OFFS = 16  # a float64 function is as far off as this many operations, at the most
 
 
 class Bounded(Node):
@@ -233,11 +235,32 @@ class Interval(Arithmetic):
         parts = {key: jnp.where(condition, vars(a)[key], vars(b)[key]) for key in ("value", "error", "radius", "worst")}
         return Bounded(**parts, demand=_largest(a.demand, b.demand), finer=a.finer or b.finer)
 
-    def phi(self, a: Any, notes: Notes) -> Any:
-        raise ValueError(
-            "this network can't be certified: one of its neuron models uses ops.phi, an exponential that has "
-            "no interval rule. Use snn.compare, which runs both arithmetics"
-        )
+    def apply(self, function: Function, arguments: Sequence[Bounded], notes: Notes) -> Bounded:
+        values = jnp.broadcast_arrays(*(a.value for a in arguments))
+        centres = [x + _double(a.error) / self._words for x, a in zip(values, arguments, strict=True)]
+        radii = [_double(a.radius) / self._words + abs(x) * _ROUND_OFF for x, a in zip(centres, arguments, strict=True)]
+        value, centre, nearby = function.floats(*values), function.floats(*centres), function.nearby(values)
+
+        # In this format: the result at the centres, and the steepest that it can change from there.
+        spread = _dot(_slopes(function, centres, radii), radii)
+        error = _single((centre - value) * self._words)
+        radius = _single((spread + function.error(abs(centre) + spread)) * self._words) + _SLACK * abs(error)
+        # Words are whole, so the interval may reach almost to the first word outside the domain.
+        words, room = self._words, 0.0 if arguments[0].finer else _NEARLY_HALF
+        low, high = (end * words for end in function.domain)
+        low, high = (low, high) if arguments[0].finer else (np.ceil(low) - room, np.floor(high) + room)
+        _check(((centres[0] - radii[0]) * words >= low) & ((centres[0] + radii[0]) * words <= high), "overflow", notes)
+
+        # In any format that is fine enough to keep the arguments nearby.
+        slopes = _slopes(function, values, nearby)
+        approximation = function.error(abs(value) + _dot(slopes, nearby)) * 2.0**_MOST_FRACTION_BITS
+        worst = _single(_dot(slopes, [_double(a.worst) for a in arguments]) + approximation) + 1
+        demand = _largest(*(a.worst / _single(distance) for a, distance in zip(arguments, nearby, strict=True)))
+        _check(demand < 2.0**FLOAT_BITS, "overflow", notes)
+
+        size = _FUNCTION_ROUND_OFFS * (_size(value) + _size(centre))
+        result = self._widened(value, error, radius, worst, size, demand)
+        return self._rounded(result) if function.rounds or any(a.finer for a in arguments) else result
 
     def observe(self, stored: Bounded) -> Array:
         """Five rows of neurons, end to end, so that their sums bound a decision."""
@@ -277,6 +300,18 @@ def _check(safe: Array, reason: str, notes: Notes) -> None:
 
 def _single(value: Any) -> Array:
     return jnp.asarray(value).astype(jnp.float32)
+
+
+def _double(value: Any) -> Array:
+    return jnp.asarray(value).astype(jnp.float64)
+
+
+def _slopes(function: Function, centres: Sequence[Array], radii: Sequence[Any]) -> Sequence[Any]:
+    return function.slopes(*((x - radius, x + radius) for x, radius in zip(centres, radii, strict=True)))
+
+
+def _dot(a: Sequence[Any], b: Sequence[Any]) -> Any:
+    return sum(x * y for x, y in zip(a, b, strict=True))
 
 
 def _size(value: Any) -> Array:

@@ -16,7 +16,14 @@ Surrogate = Callable[[Array], Array]
 
 @dataclass(frozen=True)
 class FastSigmoid:
-    """1 / (1 + slope |y|)²"""
+    """The surrogate 1 / (1 + slope |y|)², where y is u − threshold.
+
+    Args:
+        slope: Narrows it, so that it falls to a quarter at |y| = 1 / slope.
+
+    Returns:
+        A function of an array of any shape, for `snn.Float` or `snn.Aware`.
+    """
 
     slope: float = 5.0
 
@@ -26,7 +33,14 @@ class FastSigmoid:
 
 @dataclass(frozen=True)
 class Arctan:
-    """1 / (1 + (π slope y / 2)²)"""
+    """The surrogate 1 / (1 + (π slope y / 2)²), where y is u − threshold.
+
+    Args:
+        slope: Narrows it, so that it falls to a half at |y| = 2 / (π slope).
+
+    Returns:
+        A function of an array of any shape, for `snn.Float` or `snn.Aware`.
+    """
 
     slope: float = 2.0
 
@@ -36,7 +50,14 @@ class Arctan:
 
 @dataclass(frozen=True)
 class Triangle:
-    """max(0, 1 − slope |y|)"""
+    """The surrogate max(0, 1 − slope |y|), where y is u − threshold.
+
+    Args:
+        slope: Narrows it, so that it falls to 0 at |y| = 1 / slope.
+
+    Returns:
+        A function of an array of any shape, for `snn.Float` or `snn.Aware`.
+    """
 
     slope: float = 1.0
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from jaxsnn.arithmetic.ops import Ops
-from jaxsnn.models.physical import Physical, biased, spike_and_hold
+from jaxsnn.models.physical import Physical, biased, noisy, spike_and_hold
 from jaxsnn.network.neuron import Countdown, Operand, Parameter, initial_values, option, parameter
 from jaxsnn.network.units import decay_per_step, steps_in
 
@@ -32,6 +32,10 @@ class Conductance(Physical):
         bias: A constant current in nA. None is 0.
         refractory: The least time from one spike to the next, in ms. Meanwhile v stays at `reset`, while the
             conductances go on.
+        noise: White noise on v, in mV/√ms: each step adds noise √dt times a normal number. None is 0.
+        poisson_mean: The mean number of Poisson events that each neuron gets in a step. None is 0.
+        poisson_weight: The weight of each such event.
+        poisson_port: Where they arrive. None is "excitatory".
         dt: The length of a step in ms.
         damping: Divides the gradient of v's increment.
         reset_gradient: Gradients pass through the reset.
@@ -76,11 +80,11 @@ class Conductance(Physical):
         return initial_values(c, v=c.rest, g_e=0.0, g_i=0.0, countdown=Countdown())
 
     def step(self, ops: Ops, c: SimpleNamespace, state: SimpleNamespace, inputs: SimpleNamespace) -> Mapping[str, Any]:
-        v = state.v
+        inputs, v = self.driven(ops, c, inputs), state.v
         g_e = ops.fit(c.excitatory_decay * state.g_e + inputs.excitatory)
         g_i = ops.fit(c.inhibitory_decay * state.g_i + inputs.inhibitory)
         current = c.leak * (c.rest - v) + g_e * (c.excitatory_reversal - v) + g_i * (c.inhibitory_reversal - v)
         # This equals (v∞ − v)(1 − exp(−dt G / C)), with no division by the total conductance G.
         increment = c.gain * biased(c, current) * ops.phi(c.gain * (c.leak + g_e + g_i))
-        u = v + ops.damp(increment, self.damping)
+        u = noisy(ops, c, v + ops.damp(increment, self.damping))
         return {**spike_and_hold(ops, c, state, u, self.reset_gradient), "g_e": g_e, "g_i": g_i}

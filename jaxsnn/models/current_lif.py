@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from jaxsnn.arithmetic.ops import Ops
-from jaxsnn.models.physical import Physical, spike_and_hold, synaptic_coupling
+from jaxsnn.models.physical import Physical, noisy, spike_and_hold, synaptic_coupling
 from jaxsnn.network.neuron import Countdown, Operand, Parameter, initial_values, option, parameter
 from jaxsnn.network.units import decay_per_step, steps_in
 
@@ -32,6 +32,10 @@ class CurrentLIF(Physical):
         bias: A constant current in nA. None is 0.
         refractory: The least time from one spike to the next, in ms. Meanwhile v stays at `reset` and its jumps
             are dropped, while the currents go on.
+        noise: White noise on v, in mV/√ms: each step adds noise √dt times a normal number. None is 0.
+        poisson_mean: The mean number of Poisson events that each neuron gets in a step. None is 0.
+        poisson_weight: The weight of each such event.
+        poisson_port: Where they arrive. None is "excitatory".
         dt: The length of a step in ms.
         reset_gradient: Gradients pass through the reset.
 
@@ -66,7 +70,7 @@ class CurrentLIF(Physical):
             operands[f"{name}_coupling"] = Operand("coefficient", coupling)
         return operands | {
             "level": Operand("state", self.rest if self.bias is None else self.rest + self.resistance * self.bias),
-            "leak": Operand("coefficient", 1 - decay_per_step(self.membrane_tau, self.dt)),
+            "decay": Operand("coefficient", decay_per_step(self.membrane_tau, self.dt)),
             "refractory": Operand("steps", steps_in(self.refractory, self.dt, "the refractory period")),
         }
 
@@ -74,8 +78,9 @@ class CurrentLIF(Physical):
         return initial_values(c, v=c.rest, i_e=0.0, i_i=0.0, countdown=Countdown())
 
     def step(self, ops: Ops, c: SimpleNamespace, state: SimpleNamespace, inputs: SimpleNamespace) -> Mapping[str, Any]:
-        i_e = ops.fit(c.excitatory_decay * state.i_e + inputs.excitatory)
-        i_i = ops.fit(c.inhibitory_decay * state.i_i + inputs.inhibitory)
-        # In this form a rounded leak changes the time constant, and never the level at which v settles.
-        u = state.v + c.leak * (c.level - state.v) + c.excitatory_coupling * i_e + c.inhibitory_coupling * i_i
-        return {**spike_and_hold(ops, c, state, u + inputs.voltage, self.reset_gradient), "i_e": i_e, "i_i": i_i}
+        inputs = self.driven(ops, c, inputs)
+        i_e, i_i = state.i_e + inputs.excitatory, state.i_i + inputs.inhibitory
+        # In this form a rounded decay changes the time constant, and never the level at which v settles.
+        u = c.level + c.decay * (state.v - c.level) + c.excitatory_coupling * i_e + c.inhibitory_coupling * i_i
+        results = spike_and_hold(ops, c, state, noisy(ops, c, u + inputs.voltage), self.reset_gradient)
+        return {**results, "i_e": c.excitatory_decay * i_e, "i_i": c.inhibitory_decay * i_i}

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from jaxsnn.arithmetic.ops import Ops
-from jaxsnn.models.physical import Physical, biased
+from jaxsnn.models.physical import Physical, biased, noisy
 from jaxsnn.network.neuron import Operand, Parameter, initial_values, option, parameter
 
 _FIRST_VOLTAGE = -65.0
@@ -27,6 +27,10 @@ class Izhikevich(Physical):
         initial_w: w before the first step. None is b times the first v.
         initial_v: v before the first step. None is −65.
         bias: A constant I. None is 0.
+        noise: White noise on v, in mV/√ms: each step adds noise √dt times a normal number. None is 0.
+        poisson_mean: The mean number of Poisson events that each neuron gets in a step. None is 0.
+        poisson_weight: The weight of each such event.
+        poisson_port: Where they arrive. None is "current".
         dt: The length of a step in ms.
         reset_gradient: Gradients pass through the reset.
 
@@ -61,10 +65,11 @@ class Izhikevich(Physical):
         return initial_values(c, v=_FIRST_VOLTAGE, w=c.initial_w)
 
     def step(self, ops: Ops, c: SimpleNamespace, state: SimpleNamespace, inputs: SimpleNamespace) -> Mapping[str, Any]:
+        inputs = self.driven(ops, c, inputs)
         # The same parabola about its vertex: no large terms cancel, and no factor needs more integer bits than dv/dt.
         above_vertex = state.v + 62.5
         slope = biased(c, 0.04 * above_vertex * above_vertex - 16.25 - state.w + inputs.current)
-        u = ops.fit(state.v + self.dt * slope + inputs.voltage)
+        u = ops.fit(noisy(ops, c, state.v + self.dt * slope + inputs.voltage))
         spikes = ops.fires(u, c.threshold)
         w = state.w + c.recovery * (c.b * state.v - state.w) + ops.select(spikes, c.d, 0.0, gradient=True)
         return {"u": u, "v": ops.select(spikes, c.c, u, gradient=self.reset_gradient), "w": w, "spikes": spikes}

@@ -11,7 +11,7 @@ from jax import Array
 from jaxsnn._util import checks
 from jaxsnn._util.pytree import Node, is_traced, static
 from jaxsnn.arithmetic.base import Role
-from jaxsnn.arithmetic.ops import Ops
+from jaxsnn.arithmetic.ops import Ops, explaining_mistakes
 
 Parameter = Any  # one number, or one per neuron
 _LARGEST_DECAY = 1.5  # training may leave a decay a little above 1, while a time constant in steps is seldom below 2
@@ -100,6 +100,11 @@ class Neuron(Node):
 
     output: ClassVar[str] = "spikes"
     """The variable that projections carry away: "spikes", or a real one."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "step" in vars(cls):
+            cls.step = explaining_mistakes(cls.step)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         model = type(self).__name__

@@ -6,7 +6,7 @@ may gain a field without stranding the folders that were written before.
 
 import dataclasses
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -20,7 +20,7 @@ from jaxsnn._util.computations import Settings, identify, is_key, probes, recomp
 from jaxsnn._util.digests import at_default, digest, is_built_in, own_fields
 from jaxsnn._util.paths import field_of, owner_of
 from jaxsnn._util.pytree import evolve
-from jaxsnn.arithmetic.base import Notes, Role
+from jaxsnn.arithmetic.base import Function, Notes, Role
 from jaxsnn.arithmetic.floats import Float
 from jaxsnn.arithmetic.ops import Ops, Value
 from jaxsnn.arithmetic.stream import Key, Stream
@@ -140,8 +140,12 @@ class _Marking(Float):
         self.fitted.append(jnp.abs(a).mean())  # its overflows are counted even if it is never used
         return a * 0.96875
 
-    def phi(self, a: Array, notes: Notes) -> Array:
-        return 1 / (1 + a * a)
+    def apply(self, function: Function, arguments: Sequence[Array], notes: Notes) -> Array:
+        if function.name == "phi":  # as the folders on users' disks have it
+            return 1 / (1 + arguments[0] * arguments[0])
+        result = super().apply(function, arguments, notes)
+        # The probes leave a function's domain, and one NaN would hide all else.
+        return jnp.where(abs(result) < 1024, result, 0) + 2**-7
 
 
 def _describe_neuron(name: str, model: Neuron, trained: dict[str, Any] | None) -> Settings:

@@ -26,7 +26,8 @@ def emit_pass(code: Code, rows: Sequence[Row], addresses: Mapping[Row, Any], rep
             for arg in (*row.args, replaced.get(row)):
                 if arg in outside and arg not in known:
                     known[arg] = code.read(addresses[arg], start, arg.dtype, lanes)
-            known[row] = operations.apply(code, row.op, [known[arg] for arg in row.args], row.args[-1].dtype, row.dtype)
+            args = [known[arg] for arg in row.args]
+            known[row] = operations.apply(code, row.op, args, row.args[-1].dtype, row.dtype, row.value)
             if row in addresses:
                 code.write(known[row], addresses[row], start, row.dtype)
 

@@ -9,8 +9,8 @@ from jaxsnn.backends.kernels.code import BIT, Code, vector_type
 from jaxsnn.backends.kernels.rows import COMPARISONS
 
 
-def apply(code: Code, op: str, args: list[Any], dtype: np.dtype, result: np.dtype) -> Any:
-    """`dtype` is that of the last argument."""
+def apply(code: Code, op: str, args: list[Any], dtype: np.dtype, result: np.dtype, table: Any = None) -> Any:
+    """`dtype` is that of the last argument. `table` is the row's value, which only "lookup" has."""
     first, last = args[0], args[-1]
     if op in COMPARISONS:
         return _compare(code, COMPARISONS[op], first, last, dtype)
@@ -36,6 +36,8 @@ def apply(code: Code, op: str, args: list[Any], dtype: np.dtype, result: np.dtyp
             return code.trunc(code.lshr(product, wide(8 * dtype.itemsize)), first.type)
         case "shift_left" | "shift_right_logical" | "shift_right_arithmetic":
             return _shift(code, op, first, last)
+        case "lookup":
+            return _lookup(code, table, first)
         case "and" | "or" | "not":
             return getattr(code, f"{op}_")(*args)
     return getattr(code, f"f{op}" if dtype.kind == "f" else op)(*args)
@@ -74,6 +76,19 @@ def _compare(code: Code, relation: str, a: Any, b: Any, dtype: np.dtype) -> Any:
     if dtype.kind == "f":
         return (code.fcmp_unordered if relation == "!=" else code.fcmp_ordered)(relation, a, b)
     return (code.icmp_signed if dtype.kind == "i" else code.icmp_unsigned)(relation, a, b)
+
+
+def _lookup(code: Code, table: tuple[int, ...], indices: Any) -> Any:
+    """The entries of a constant table of int32, at indices that are within it."""
+    word = indices.type.element
+    entries = ir.GlobalVariable(code.module, ir.ArrayType(word, len(table)), code.module.get_unique_name("table"))
+    entries.initializer, entries.global_constant, entries.linkage = entries.value_type(list(table)), True, "private"
+    entries.unnamed_addr = True  # so that LLVM merges its copies
+    found = indices
+    for lane in map(word, range(indices.type.count)):
+        address = code.gep(entries, [word(0), code.extract_element(indices, lane)])
+        found = code.insert_element(found, code.load(address, typ=word), lane)
+    return found
 
 
 def _shift(code: Code, op: str, words: Any, distance: Any) -> Any:

@@ -18,7 +18,8 @@ from jaxsnn._util.pytree import is_traced
 
 COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _OF_FLOATS = {"div", "abs", "fma", "round"}
-_OF_BITS = {"and", "or", "xor", "not", "clz", "mulhi", "shift_left", "shift_right_logical", "shift_right_arithmetic"}
+_SHIFTS = {"shift_left", "shift_right_logical", "shift_right_arithmetic"}
+_OF_BITS = {"and", "or", "xor", "not", "clz", "mulhi", "lookup", *_SHIFTS}
 _CASTS = {"copy", "convert_element_type", "bitcast_convert_type"}
 ELEMENTWISE = {*COMPARISONS, *_OF_FLOATS, *_OF_BITS, *_CASTS, "add", "sub", "mul", "neg", "max", "min", "select_n"}
 REWRITTEN = {"add_any", "stop_gradient", "square", "integer_pow"}
@@ -40,7 +41,7 @@ class Row:
     args: tuple["Row", ...]
     dtype: np.dtype
     width: int
-    value: Any = None  # of a constant; for "edges_transposed", its first sender
+    value: Any = None  # of a constant; for "edges_transposed", its first sender; for "lookup", its table
     serial: int = field(default_factory=lambda: next(_serial))  # rises from arguments to results
 
     @property
@@ -151,7 +152,7 @@ class Graph:
             or (op == "bitcast_convert_type" and args[0].dtype.itemsize != dtype.itemsize)
         ):
             raise Unsupported(op)
-        return self._row(op, args, dtype)
+        return self._row(op, args, dtype, value=params.get("table"))
 
     def _add(self, a: Row, b: Row) -> Row:
         if a.is_zero or b.is_zero:

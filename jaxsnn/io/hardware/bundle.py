@@ -14,6 +14,7 @@ from jaxsnn._util.paths import field_of
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.names import resolve_fixed
+from jaxsnn.arithmetic.table import Table
 from jaxsnn.drivers.simulation import init, simulate
 from jaxsnn.engine.encoding import quantize
 from jaxsnn.engine.feeds import check_inputs, narrowest_kind
@@ -34,6 +35,17 @@ _ROUNDING = {
     "stochastic": "down, after adding random bits below that place, from the stream that docs/numerics.md defines",
 }
 _OVERFLOW = {"saturate": "clamps x to the lowest or highest word", "wrap": "keeps the low bits of x"}
+_BY_POLYNOMIALS = "by the integer polynomials that docs/numerics.md defines"
+_CALLS = {
+    "divide": "divide(x, y) is round(x / y), of at most 2^32 steps. A division by 0 gives that many, with x's sign.",
+    "exp": f"exp(x) is round(e^x), of at most 2^32 steps, {_BY_POLYNOMIALS}.",
+    "log": f"log(x) is round(ln x), {_BY_POLYNOMIALS}. An x of 0 or less is an overflow, and counts as one step.",
+    "tanh": f"tanh(x) is round(tanh x), {_BY_POLYNOMIALS}.",
+    "table": "table0(x), and so on, is round(the straight line between the two nearest entries in `tables`). "
+    "An x beyond an end is an overflow, and counts as that end.",
+    "random": "random.uniform(), random.normal() and random.poisson(mean) each take the step's next draw of noise "
+    "from the stream of `seed`, as docs/noise.md defines.",
+}
 
 
 def export(
@@ -94,6 +106,7 @@ def export(
         "projections": {name: _projection(name, net, words) for name in net.projections},
         "arrays": words.layouts,
     }
+    _explain_calls(manifest, words)
     files, writes = ExportFolder(Path(folder)), hosts.is_first()
     with files.claimed() if writes else nullcontext():
         if writes:
@@ -115,6 +128,7 @@ class _Words:
         self.arrays: dict[str, np.ndarray] = {}
         self.layouts: dict[str, dict[str, Any]] = {}
         self.awaited: dict[str, str] = {}  # the key of each variable that the run is to record, by its path
+        self.tables: dict[Table, str] = {}  # by what name the steps call each
 
     def add(self, owner: str, field: str, words: Any, role: Any = None) -> str:
         """Keep `words` under a new key, and return the key."""
@@ -170,6 +184,17 @@ def _rules(fixed: Fixed) -> dict[str, str]:
     }
 
 
+def _explain_calls(manifest: dict[str, Any], words: _Words) -> None:
+    """Add the rules and the tables of whatever else the steps call."""
+    lines = " ".join(line for population in manifest["populations"].values() for line in population["step"] or ())
+    manifest["rules"] |= {name: rule for name, rule in _CALLS.items() if re.search(rf"(?<![\w.]){name}\d*[(.]", lines)}
+    for table, name in words.tables.items():
+        key = words.add(name, "entries", np.array(table.entries, np.int32))
+        words.layouts[key]["fraction_bits"] = table.fraction_bits
+        (low, high), tables = table.domain, manifest.setdefault("tables", {})
+        tables[name] = {"low": low, "high": high, "spacing": table.spacing, "entries": key}
+
+
 def _dense(source: Any, steps: int) -> np.ndarray:
     if isinstance(source, Poisson):
         return np.asarray(source.draw(steps))
@@ -184,7 +209,7 @@ def _population(name: str, net: Network, start: Mapping[str, Any], words: _Words
         "size": population.size,
         "ports": population.model.ports,
         "output": population.output,
-        "step": list_step(population, start, words.fixed),
+        "step": list_step(population, start, words.fixed, words.tables),
         "operands": {
             key: words.add(name, key, np.broadcast_to(population.operands[key], population.size), role)
             for key, role in population.roles

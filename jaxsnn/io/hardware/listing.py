@@ -6,17 +6,24 @@ from types import SimpleNamespace
 from typing import Any
 
 from jaxsnn._util.pytree import evolve
-from jaxsnn.arithmetic.base import Role
+from jaxsnn.arithmetic.base import Function, Role
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.ops import Ops, Value
+from jaxsnn.arithmetic.table import Table
 from jaxsnn.engine.encoding import Encoded
 from jaxsnn.network.neuron import Countdown
 
 
-def list_step(population: Encoded, variables: Mapping[str, Any], fixed: Fixed) -> list[str] | None:
-    """Assignments in Python's syntax, or None for a model that computes with JAX beside `ops`."""
-    text = _Text(fixed)
+def list_step(
+    population: Encoded, variables: Mapping[str, Any], fixed: Fixed, tables: dict[Table, str]
+) -> list[str] | None:
+    """Assignments in Python's syntax, or None for a model that computes with JAX beside `ops`.
+
+    The tables that it looks up are added to `tables`, with the names that the lines call them by.
+    """
+    text = _Text(fixed, tables)
     ops, model = Ops(text, {}, None), population.model  # type: ignore[arg-type]
+    ops.random = _Draws(ops, text)  # type: ignore[assignment]
     c = evolve(population, operands={name: f"c.{name}" for name in population.operands}).load(ops)
     state = {
         name: _Countdown(f"state.{name}") if isinstance(value, Countdown) else ops.load(f"state.{name}")
@@ -64,8 +71,8 @@ class _Countdown(Countdown):
 class _Text:
     """As much of an arithmetic as `Ops` calls. Its values are expressions."""
 
-    def __init__(self, fixed: Fixed) -> None:
-        self.fixed = fixed
+    def __init__(self, fixed: Fixed, tables: dict[Table, str]) -> None:
+        self.fixed, self.tables = fixed, tables
         self.lines: dict[str, str] = {}
 
     def named(self, expression: str) -> str:
@@ -103,5 +110,30 @@ class _Text:
     def damp(self, a: str, damping: float) -> str:
         return a
 
-    def phi(self, a: str, notes: Any) -> str:
-        return f"phi({a})"
+    def exceeds(self, a: str, b: str, strict: bool, notes: Any) -> _Mask:
+        return self.fires(a, b, strict, None, notes)
+
+    def apply(self, function: Function, arguments: list[str], notes: Any) -> str:
+        name = function.name
+        if isinstance(function, Table):
+            name = self.tables.setdefault(function, f"table{len(self.tables)}")
+        return f"{name}({', '.join(arguments)})"
+
+
+class _Draws:
+    """As much of `ops.random` as a step calls. Each draw has a line of its own, in the order of the stream."""
+
+    def __init__(self, ops: Ops, text: _Text) -> None:
+        self.ops, self.text = ops, text
+
+    def uniform(self) -> Value:
+        return self._drawn("uniform()")
+
+    def normal(self) -> Value:
+        return self._drawn("normal()")
+
+    def poisson(self, mean: tuple[str, ...] | float) -> Value:
+        return self._drawn(f"poisson({mean[0].partition('[')[0] if isinstance(mean, tuple) else mean})")
+
+    def _drawn(self, call: str) -> Value:
+        return Value(self.ops, self.text.named(f"random.{call}"), "coefficient")
