@@ -7,6 +7,7 @@ from .arithmetic.base import Real as Real
 from .arithmetic.fixed import Fixed as Fixed
 from .arithmetic.floats import Float as Float
 from .arithmetic.ops import Ops as Ops
+from .arithmetic.table import Table as Table
 from .backends.plan import Plan as Plan
 from .drivers.explanation import explain as explain
 from .drivers.fingerprints import fingerprint as fingerprint
@@ -23,10 +24,12 @@ from .io.nir.writing import to_nir as to_nir
 from .io.saved_network import load as load
 from .io.saved_network import save as save
 from .models.adaptive import AdaptiveLIF as AdaptiveLIF
+from .models.adex import AdEx as AdEx
 from .models.conductance import Conductance as Conductance
 from .models.cuba import CubaLeaky as CubaLeaky
 from .models.cuba import CubaLIF as CubaLIF
 from .models.current_lif import CurrentLIF as CurrentLIF
+from .models.hodgkin_huxley import HodgkinHuxley as HodgkinHuxley
 from .models.izhikevich import Izhikevich as Izhikevich
 from .models.lif import LIF as LIF
 from .models.lif import Leaky as Leaky

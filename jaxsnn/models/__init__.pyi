@@ -1,4 +1,5 @@
 from .adaptive import AdaptiveLIF as AdaptiveLIF
+from .adex import AdEx as AdEx
 from .coba_ping import coba_ping_network as coba_ping_network
 from .conductance import Conductance as Conductance
 from .corpus import corpus_network as corpus_network
@@ -7,6 +8,7 @@ from .cuba import CubaLIF as CubaLIF
 from .current_lif import CurrentLIF as CurrentLIF
 from .fly_brain import FlyNeuron as FlyNeuron
 from .fly_brain import fly_brain_network as fly_brain_network
+from .hodgkin_huxley import HodgkinHuxley as HodgkinHuxley
 from .izhikevich import Izhikevich as Izhikevich
 from .lif import LIF as LIF
 from .lif import Leaky as Leaky
