@@ -34,6 +34,9 @@ from .models.izhikevich import Izhikevich as Izhikevich
 from .models.lif import LIF as LIF
 from .models.lif import Leaky as Leaky
 from .models.stdp import STDP as STDP
+from .network.convolution import Conv as Conv
+from .network.convolution import Pool as Pool
+from .network.convolution import Pooling as Pooling
 from .network.events import Events as Events
 from .network.network import Network as Network
 from .network.neuron import Countdown as Countdown

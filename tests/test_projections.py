@@ -65,7 +65,7 @@ def test_it_is_swept_certified_trained_and_exported_as_its_matrix_is(tmp_path):
     np.testing.assert_array_equal(*(snn.simulate(net, SPIKES, "float64").counts["n"] for net in (again, dense)))
     manifest = snn.export(own, SPIKES[0], tmp_path / "words", "Q4.9")
     assert manifest["arrays"][manifest["projections"]["in"]["pre"]]["shape"] == [15]
-    with pytest.raises(ValueError, match="only Dense, Sparse and STDP can be saved"):
+    with pytest.raises(ValueError, match=r"only Dense, Sparse.* can be saved"):
         snn.save(own, tmp_path / "own.snn")
     with pytest.raises(ValueError, match=r"'in' has the shape \(4, 4\); expected \(4, 5\)"):
         snn.Network({"n": snn.LIF(5)}, {"in": Circular("input", "n", KERNEL, size=4)})

@@ -20,14 +20,15 @@ from jaxsnn._util.pytree import evolve, is_traced
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.engine.encoding import Encoded
 from jaxsnn.models.stdp import STDP
+from jaxsnn.network.convolution import Conv, Pool
 from jaxsnn.network.network import Network
 from jaxsnn.network.neuron import Neuron
 from jaxsnn.network.projections import Dense, Sparse
 
 FORMAT = "jaxsnn network"
-VERSION = 1
+VERSION = 2
 MAX_CELLS = 50_000_000  # neurons and input channels, where the file does not hold as many numbers
-_PROJECTIONS = {"Dense": Dense, "Sparse": Sparse, "STDP": STDP}
+_PROJECTIONS = {"Dense": Dense, "Sparse": Sparse, "STDP": STDP, "Conv": Conv, "Pool": Pool}
 _RULES = ("state", "weights", "coefficients", "rounding", "overflow")
 
 Arrays = dict[str, np.ndarray]
@@ -52,7 +53,8 @@ def save(net: Network, path: PathLike) -> None:
     arrays: Arrays = {}
     manifest = {
         "format": FORMAT,
-        "version": VERSION,
+        # Earlier releases go on reading the files that hold only what they know.
+        "version": 1 if all(type(p) in (Dense, Sparse) for p in net.projections.values()) else VERSION,
         "inputs": {name: None if at_least else channels for name, channels, at_least in net.inputs},
         "populations": {name: _describe_population(name, p, arrays) for name, p in net.populations.items()},
         "projections": {name: _describe_projection(name, p, arrays) for name, p in net.projections.items()},
@@ -116,7 +118,7 @@ def _describe_population(name: str, population: Neuron | Encoded, arrays: Arrays
 def _describe_projection(name: str, projection: Any, arrays: Arrays) -> dict[str, Any]:
     cls = type(projection)
     if cls not in _PROJECTIONS.values():
-        raise ValueError(f"projection {name!r} is a {cls.__name__}; only Dense, Sparse and STDP can be saved")
+        raise ValueError(f"projection {name!r} is a {cls.__name__}; only {', '.join(_PROJECTIONS)} can be saved")
     named = [key for key, each in inspect.signature(cls).parameters.items() if each.kind != each.VAR_KEYWORD]
     arguments = {key: getattr(projection, key) for key in [*named, *projection.roles]}
     return {"kind": cls.__name__, "arguments": _pack(name, arguments, arrays)}

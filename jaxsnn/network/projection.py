@@ -148,6 +148,11 @@ class Projection(Node):
         """Arrays that broadcast against the weights. Throughout a run, each weight stays within their range."""
         return (self.weights,)
 
+    @property
+    def maps(self) -> dict[str, Any] | None:
+        """For weights that the places of feature maps share: `output_shape` and the rest of the geometry, as JSON."""
+        return None
+
     def least_sources(self) -> tuple[int, bool] | None:
         """How wide the source must be, and whether it may be wider. None if the projection can't tell."""
         return self.shape[0], False

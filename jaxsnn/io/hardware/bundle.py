@@ -26,7 +26,7 @@ from jaxsnn.network.network import Network, refuse_plastic, require_host
 from jaxsnn.network.neuron import Countdown
 from jaxsnn.network.poisson import Poisson
 
-VERSION = 1
+VERSION = 2
 _ROUNDING = {
     "floor": "down: an arithmetic shift right",
     "nearest": "to the nearest, ties up: add half, then shift right",
@@ -34,6 +34,12 @@ _ROUNDING = {
     "zero": "toward zero",
     "stochastic": "down, after adding random bits below that place, from the stream that docs/numerics.md defines",
 }
+_MAPS = (
+    "Conv and Pool take maps of `input_shape`, in row-major order. Under a window, tap k at place p reads position "
+    "p * stride + k * dilation - the first padding, and 0 outside the maps. `before` and `after` sum each channel "
+    "under their windows. Conv weights are [output, channel of its group, *tap]. Pool weights are one for all, one per "
+    "channel, or [pooled value, target]. Only the last sum is rounded."
+)
 _OVERFLOW = {"saturate": "clamps x to the lowest or highest word", "wrap": "keeps the low bits of x"}
 _BY_POLYNOMIALS = "by the integer polynomials that docs/numerics.md defines"
 _CALLS = {
@@ -85,14 +91,14 @@ def export(
     net = quantize(net, fixed)
     checked = check_inputs(net, inputs, steps, checks.whole_number("seed", seed, high=2**32 - 1))
     start = init(net, seed=seed).variables
-    words = _Words(fixed)
+    words, has_maps = _Words(fixed), any(p.maps for p in net.projections.values())
     manifest: dict[str, Any] = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VERSION if has_maps else 1,
         "formats": {role: str(fixed.format(role)) for role in ("state", "weight", "coefficient")},  # type: ignore[arg-type]
         "rounding": fixed.rounding,
         "overflow": fixed.overflow,
-        "rules": _rules(fixed),
+        "rules": _rules(fixed) | ({"maps": _MAPS} if has_maps else {}),
         "steps": checked.steps,
         "samples": checked.batch[0] if checked.batch else None,
         "overflows": None,
@@ -230,7 +236,9 @@ def _projection(name: str, net: Network, words: _Words) -> dict[str, Any]:
         "target": p.target,
         "port": p.port or net.populations[p.target].model.ports[0],
     }
-    if p.dense:
+    if p.maps:
+        described |= {"kind": type(p).__name__, **p.maps}
+    if p.dense or p.maps:
         return described | {"weights": words.add(name, "weights", p.weights, "weight"), "delay": p.delay}
     pre, post, weights, delays = p.synapses()
     described["weights"] = words.add(name, "weights", weights, "weight")
