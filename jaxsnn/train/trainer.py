@@ -16,6 +16,7 @@ from jaxsnn.quant.clipping import clip
 from jaxsnn.train.dataset import Batch
 from jaxsnn.train.objective import Metrics, Objective
 from jaxsnn.train.selection import WEIGHTS, Constraint, Patterns, check_constraint, constrain, select
+from jaxsnn.train.tying import tie, tied_by_channel
 
 Params = Mapping[str, Any]
 
@@ -61,6 +62,7 @@ class Trainer(Node):
     optimizer: optax.GradientTransformation = static()
     trainable: tuple[str, ...] = static()
     constraints: tuple[tuple[str, Constraint], ...] = static()
+    tied: tuple[tuple[str, int], ...] = static()  # the parameters with one value per channel, and their channels
 
     def __init__(
         self,
@@ -91,6 +93,7 @@ class Trainer(Node):
             for path in select(paths, pattern, "constraints")
         )
         vars(self).update(net=net, objective=objective, optimizer=optimizer, trainable=paths, constraints=rules)
+        vars(self).update(tied=tied_by_channel(net, paths))
 
     def init(self) -> TrainState:
         """The state before the first update."""
@@ -101,7 +104,8 @@ class Trainer(Node):
 
     def loss(self, params: Params, batch: Batch) -> tuple[Array, Metrics]:
         """The objective's loss and metrics on `batch`, with `params` in the network."""
-        return self.objective(self.net.with_params(params), batch)
+        tied = {path: tie(params[path], channels) for path, channels in self.tied if path in params}
+        return self.objective(self.net.with_params({**params, **tied}), batch)
 
     def gradients(self, params: Params, batch: Batch) -> tuple[Params, Metrics]:
         """The loss's gradients, by path like `params`, and the metrics."""
