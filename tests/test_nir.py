@@ -38,11 +38,9 @@ def output_of(graph, inputs, reset=None, source="nir"):
 def matrix_of(graph):
     """The [inputs, outputs] matrix and the bias of a graph that has no neurons."""
     net = snn.from_nir(graph, DT)
-    (p,) = net.projections.values()
-    matrix = p.weights
-    if isinstance(p, snn.Sparse):
-        matrix = np.zeros((net.sizes["input"], net.sizes["output"]))
-        np.add.at(matrix, (p.pre, p.post), p.weights)
+    (projection,) = net.projections.values()
+    matrix, (pre, post, weights, _) = np.zeros((net.sizes["input"], net.sizes["output"])), projection.synapses()
+    matrix[pre, post] = weights * (1 if projection.scale is None else projection.scale)
     return matrix, net.populations["output"].bias
 
 

@@ -5,14 +5,42 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
 from jaxsnn._util import checks
-from jaxsnn.io.nir.graph import GraphNode, per_element
+from jaxsnn.io.nir.graph import MAX_CONNECTIONS, GraphNode, check_size, per_element
+from jaxsnn.network.convolution import Pooling
+from jaxsnn.network.windows import Shape, Window
 
-Shape = tuple[int, ...]
 Matrix = Any  # [outputs, inputs]: a NumPy array, or a SciPy sparse array
+
+
+class Slide(NamedTuple):
+    """A convolution, which has a kernel, or a pooling."""
+
+    channels: int
+    window: Window
+    kernel: np.ndarray | None = None
+    padding: Shape | str = ()
+    pooling: Pooling | None = None
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.channels, *self.window.extent
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.channels if self.kernel is None else len(self.kernel), *self.window.places
+
+    @property
+    def divisor(self) -> int:
+        return self.window.area if self.pooling and self.pooling.average else 1
+
+    def apply(self, column: np.ndarray) -> np.ndarray:
+        """matrix @ column, with no need for the matrix."""
+        maps = column.reshape(1, *self.input_shape)
+        sums = self.window.pool(maps) if self.kernel is None else self.window.convolve(maps, self.kernel, np.matmul)
+        return sums.reshape(-1, 1) / self.divisor
 
 
 class Layer(NamedTuple):
@@ -22,6 +50,8 @@ class Layer(NamedTuple):
     connections: int = 0
     matrix: Callable[[], Matrix] | None = None  # None passes the signal on
     bias: Callable[[], np.ndarray] | None = None
+    factors: Callable[[], np.ndarray] | None = None  # the diagonal, if the matrix has nothing else
+    slide: Slide | None = None
 
 
 def _affine(node: GraphNode, shape: Shape) -> Layer:
@@ -48,10 +78,10 @@ def _affine(node: GraphNode, shape: Shape) -> Layer:
 
 
 def _scale(node: GraphNode, shape: Shape) -> Layer:
-    def matrix() -> Matrix:
-        return sparse.diags_array(per_element("scale", node.numbers("scale"), shape), format="csr")
+    def factors() -> np.ndarray:
+        return per_element("scale", node.numbers("scale"), shape)
 
-    return Layer(shape, math.prod(shape), matrix)
+    return Layer(shape, math.prod(shape), lambda: sparse.diags_array(factors(), format="csr"), factors=factors)
 
 
 def _channels_last(node: GraphNode, shape: Shape) -> Layer:
@@ -81,7 +111,14 @@ def _convolution(node: GraphNode, shape: Shape) -> Layer:
     extent = shape[-rank:] if declared is None else _per_axis(node, "input_shape", rank, 1)
     if len(extent) != rank or channels * math.prod(extent) != math.prod(shape):
         raise ValueError(f"it takes {channels} channels of {extent}, and the signal that arrives has shape {shape}")
-    layer = _slide(node, weight, (channels, *extent), _per_axis(node, "dilation", rank, 1))
+    padding = mode if isinstance(mode := node.field("padding"), str) else _per_axis(node, "padding", rank, 0)
+    stride, dilation = (_per_axis(node, field, rank, 1) for field in ("stride", "dilation"))
+    window = Window.of(extent, weight.shape[2:], stride, padding, dilation)
+    # NIR has no pooling along one axis, so `to_nir` writes it as a kernel of ones for each channel.
+    if node.notes.get("pooling") and weight.shape[:2] == (channels, 1) and (weight == 1).all() and max(dilation) == 1:
+        layer = _sliding(Slide(channels, window, pooling=Pooling(window.size, stride, padding)))
+    else:
+        layer = _sliding(Slide(channels, window, weight, padding))
     bias = np.zeros(1) if node.fields.get("bias") is None else node.numbers("bias")
     bias = per_element("bias", bias, layer.shape[:1])
     return layer._replace(bias=lambda: np.repeat(bias, math.prod(layer.shape[1:])))
@@ -90,44 +127,24 @@ def _convolution(node: GraphNode, shape: Shape) -> Layer:
 def _pooling(node: GraphNode, shape: Shape) -> Layer:
     if len(shape) < 2:
         raise ValueError(f"the signal that arrives has shape {shape}; expected [channels, height, width]")
-    kernel, channels = _per_axis(node, "kernel_size", 2, 1), math.prod(shape[:-2])
-    weight = np.broadcast_to(1 / math.prod(kernel) if node.kind == "AvgPool2d" else 1.0, (channels, 1, *kernel))
-    layer = _slide(node, weight, (channels, *shape[-2:]), (1, 1))
+    size, stride = (_per_axis(node, field, 2, 1) for field in ("kernel_size", "stride"))
+    padding = mode if isinstance(mode := node.field("padding"), str) else _per_axis(node, "padding", 2, 0)
+    pooling = Pooling(size, stride, padding, node.kind == "AvgPool2d")
+    layer = _sliding(Slide(math.prod(shape[:-2]), pooling.window(shape[-2:]), pooling=pooling))
     return layer._replace(shape=(*shape[:-2], *layer.shape[1:]))
 
 
-def _slide(node: GraphNode, weight: np.ndarray, shape: Shape, dilation: Shape) -> Layer:
-    """The cross-correlation of [channels, *extent] with [outputs, channels of a group, *kernel], as in PyTorch."""
-    rank = len(dilation)
-    stride = _per_axis(node, "stride", rank, 1)
-    spans = [step * (length - 1) + 1 for step, length in zip(dilation, weight.shape[2:], strict=True)]
-    if isinstance(mode := node.field("padding"), str):
-        checks.one_of("padding", mode, ("valid", "same") if max(stride) == 1 else ("valid",))
-        padding = [((span - 1) // 2, span // 2) if mode == "same" else (0, 0) for span in spans]
-    else:
-        padding = [(each, each) for each in _per_axis(node, "padding", rank, 0)]
-    padded = [length + sum(sides) for length, sides in zip(shape[1:], padding, strict=True)]
-    extent = [(length - span) // step + 1 for length, span, step in zip(padded, spans, stride, strict=True)]
-    if min(extent) < 1:
-        raise ValueError(f"its kernel spans {spans}, which is more than the padded signal, {padded}")
-
-    def matrix() -> Matrix:
-        indices = np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
-        inputs = np.pad(indices, [(0, 0), *padding], constant_values=-1)
-        windows = sliding_window_view(inputs, spans, tuple(range(1, rank + 1)))  # type: ignore[call-overload]
-        windows = windows[:, *(slice(None, None, step) for step in (*stride, *dilation))]
-        groups, places = shape[0] // weight.shape[1], math.prod(extent)
-        # The axes are: group, output of the group, place, channel of the group, tap.
-        columns, values = np.broadcast_arrays(
-            windows.reshape(groups, 1, weight.shape[1], places, -1).swapaxes(2, 3),
-            weight.reshape(groups, len(weight) // groups, 1, weight.shape[1], -1),
-        )
-        inside = columns >= 0
-        starts = np.concatenate([[0], inside.sum((3, 4)).ravel().cumsum()])
-        return sparse.csr_array((values[inside], columns[inside], starts), (len(weight) * places, math.prod(shape)))
-
-    connections = max(weight.size * math.prod(extent), shape[0] * math.prod(padded))
-    return Layer((len(weight), *extent), connections, matrix)
+def _sliding(slide: Slide) -> Layer:
+    window, places = slide.window, math.prod(slide.window.places)
+    under = slide.channels * max(window.area * places, math.prod(window.padded))
+    check_size("values under its window", under, MAX_CONNECTIONS // 2)
+    connections = places * (slide.channels * window.area if slide.kernel is None else slide.kernel.size)
+    return Layer(
+        slide.output_shape,
+        connections,
+        lambda: window.matrix(slide.channels, slide.kernel) / slide.divisor,
+        slide=slide,
+    )
 
 
 def _per_axis(node: GraphNode, field: str, rank: int, low: int) -> Shape:

@@ -3,15 +3,16 @@
 import graphlib
 import math
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from jaxsnn._util import checks
+from jaxsnn.io.nir.chains import Chain, multiplied_out, product, shared
 from jaxsnn.io.nir.graph import MAX_CONNECTIONS, MAX_VALUES, GraphNode, check_size, naming, per_element, read_graph
-from jaxsnn.io.nir.layers import LAYERS, Layer, Matrix, Shape
+from jaxsnn.io.nir.layers import LAYERS, Layer, Matrix
 from jaxsnn.io.nir.neurons import NEURONS, discretize, neuron_shape, without_round_off
 from jaxsnn.io.nir.settings import Reading, Resets, choose_reading
 from jaxsnn.io.nir.several_spikes import refuse_if_possible
@@ -21,9 +22,19 @@ from jaxsnn.network.neuron import Neuron
 from jaxsnn.network.projection import Projection
 from jaxsnn.network.projections import Dense, Sparse
 from jaxsnn.network.units import steps_in
+from jaxsnn.network.windows import Shape
 
-# A signal is a sum of matrix @ source(t − delay), by source and delay. The source None is the constant 1.
-Signal = dict[tuple[str | None, int], Matrix]
+
+class Term(NamedTuple):
+    """weights @ source(t − delay). The source None is the constant 1."""
+
+    source: str | None
+    delay: int
+    # A chain is multiplied out as late as can be, since it may turn out to be a projection with shared weights.
+    weights: Chain | Matrix | Callable[..., Projection]
+
+
+Signal = list[Term]  # their sum
 
 
 class Imported(NamedTuple):
@@ -99,22 +110,23 @@ def import_nir(
 
     populations: dict[str, Neuron] = {}
     outputs, links = [], {}
-    for name, signal in _fold(nodes, layers, reading.dt).items():
+    sizes = {name: math.prod(layer.shape) for name, layer in layers.items()}
+    for name, signal in _fold(nodes, layers, sizes, reading.dt).items():
         node, shape = nodes[name], layers[name].shape
-        if node.kind == "Output" and (sender := _passed_on(signal)) and nodes[sender].kind in NEURONS:
+        if node.kind == "Output" and (sender := _passed_on(signal, sizes)) and nodes[sender].kind in NEURONS:
             outputs.append(sender)
             continue
         if reading.tool.fires_late and name in reading.resets:
             # Firing on the previous step's v is the same as hearing everything one step later.
-            signal = {(sender, delay + 1): matrix for (sender, delay), matrix in signal.items()}
-        offset = _dense(signal.pop((None, 0), np.zeros(math.prod(shape)))).ravel()
+            signal = [term._replace(delay=term.delay + 1) for term in signal]
+        offset = next((_dense(term.weights).ravel() for term in signal if term[:2] == (None, 0)), np.zeros(sizes[name]))
         with naming(name, node):
             if node.kind == "Output":
                 outputs.append(name)
                 populations[name], gain = Leaky(len(offset), decay=0.0, bias=offset), np.ones_like(offset)
             else:
                 populations[name], gain = discretize(name, nodes, shape, offset, reading)
-        links[name] = {key: sparse.diags_array(gain) @ matrix for key, matrix in signal.items()}
+            links[name] = _weighted([term for term in signal if term[:2] != (None, 0)], gain, sizes)
     inputs = {name: layer.shape for name, layer in layers.items() if nodes[name].kind == "Input"}
     net = _connect(populations, links, inputs)
     if reading.tool.several_spikes == "refuse":
@@ -145,8 +157,8 @@ def _layers(nodes: dict[str, GraphNode]) -> dict[str, Layer]:
             if name not in layers:
                 with naming(name, nodes[name]):
                     layers[name] = _layer(nodes[name], arriving)
-                    connections += layers[name].connections
-                    check_size("connections", layers[name].connections)
+                    connections += (own := 0 if layers[name].slide else layers[name].connections)
+                    check_size("connections", own)
                     check_size("connections, with the nodes before it", connections, 2 * MAX_CONNECTIONS)
                 queue += [(target, layers[name].shape) for target in targets[name]]
     values = 0
@@ -159,8 +171,8 @@ def _layers(nodes: dict[str, GraphNode]) -> dict[str, Layer]:
             if name not in layers:
                 raise ValueError("no input or neuron leads to it")
             shapes = {source: layers[source].shape for source in node.sources if source in layers}
-            own = [layers[name].shape] * (node.kind in NEURONS)
-            if len(set(map(math.prod, [*shapes.values(), *own]))) > 1 or (shapes and node.kind == "Input"):
+            neuron = [layers[name].shape] * (node.kind in NEURONS)
+            if len(set(map(math.prod, [*shapes.values(), *neuron]))) > 1 or (shapes and node.kind == "Input"):
                 raise ValueError(f"it can't add up the signals that arrive, whose shapes are {shapes}")
     return layers
 
@@ -176,7 +188,7 @@ def _layer(node: GraphNode, arriving: Shape | None) -> Layer:
     return LAYERS[node.kind](node, arriving)
 
 
-def _fold(nodes: dict[str, GraphNode], layers: dict[str, Layer], dt: float) -> dict[str, Signal]:
+def _fold(nodes: dict[str, GraphNode], layers: dict[str, Layer], sizes: dict[str, int], dt: float) -> dict[str, Signal]:
     """What arrives at each neuron and Output node, in terms of the inputs and the neurons."""
     stateless = {name: node.sources for name, node in nodes.items() if node.kind in LAYERS}
     try:
@@ -186,66 +198,104 @@ def _fold(nodes: dict[str, GraphNode], layers: dict[str, Layer], dt: float) -> d
     signals: dict[str, Signal] = {}
 
     def arriving(name: str) -> Signal:
-        return _sum([term for source in nodes[name].sources for term in signals[source].items()])
+        with naming(name, nodes[name]):
+            return _sum([term for source in nodes[name].sources for term in signals[source]], sizes)
 
     for name in nodes.keys() - stateless.keys():
-        signals[name] = {(name, 0): sparse.eye_array(math.prod(layers[name].shape), format="csr")}
+        signals[name] = [Term(name, 0, ())]
     for name in filter(stateless.__contains__, order):
         node, layer, signal = nodes[name], layers[name], arriving(name)
         with naming(name, node):
             if node.kind == "Delay":
-                signal = _delayed(signal, per_element("delay", node.numbers("delay"), layer.shape), dt)
+                signal = _delayed(signal, per_element("delay", node.numbers("delay"), layer.shape), sizes, dt)
+            if layer.factors is not None:
+                layer.factors()  # so that a mistake in them is reported under this node's name
             if layer.matrix is not None:
-                own = layer.matrix()
-                signal = {key: _product(own, matrix) for key, matrix in signal.items()}
+                signal = [_through(layer, term) for term in signal]
             if layer.bias is not None and (bias := layer.bias()).any():
-                signal = _sum([*signal.items(), ((None, 0), bias[:, None])])
-            # Branches with different delays double the terms each time that they part and join.
+                signal = _sum([*signal, Term(None, 0, bias[:, None])], sizes)
+            # Branches with different delays or kernels double the terms each time that they part and join.
             check_size("sources at different delays", len(signal), 10**4)
         signals[name] = signal
     return {name: arriving(name) for name in layers if nodes[name].kind in (*NEURONS, "Output")}
 
 
-def _sum(terms: list[tuple[tuple[str | None, int], Matrix]]) -> Signal:
-    total: Signal = {}
-    for key, matrix in terms:
-        total[key] = total[key] + matrix if key in total else matrix
-    return total
+def _through(layer: Layer, term: Term) -> Term:
+    assert layer.matrix is not None
+    if isinstance(term.weights, tuple):
+        return term._replace(weights=(*term.weights, layer))
+    if term.source is None and layer.slide:
+        return term._replace(weights=layer.slide.apply(_dense(term.weights)))
+    _warn_if_untied((layer,))
+    check_size("connections", layer.connections)
+    return term._replace(weights=product(layer.matrix(), term.weights))
 
 
-def _product(a: Matrix, b: Matrix) -> Matrix:
-    entries = a.shape[0] * b.shape[1]
-    if sparse.issparse(a) and sparse.issparse(b):
-        entries = min(entries, int(np.diff(b.tocsr().indptr)[a.tocsr().indices].sum()) // 4)
-    check_size("connections, joined with the nodes before it", entries)
-    return a @ b
+def _slides(term: Term) -> bool:
+    return isinstance(term.weights, tuple) and any(layer.slide for layer in term.weights)
 
 
-def _delayed(signal: Signal, delays: np.ndarray, dt: float) -> Signal:
+def _matrix(term: Term, sizes: dict[str, int]) -> Matrix:
+    if not isinstance(term.weights, tuple):
+        return term.weights
+    matrix = multiplied_out(term.weights, sizes[str(term.source)])
+    _warn_if_untied(term.weights)
+    return matrix
+
+
+def _warn_if_untied(chain: Chain) -> None:
+    if any(layer.slide and layer.slide.kernel is not None for layer in chain):
+        warnings.warn(
+            "a convolution of this NIR graph was multiplied out with the nodes beside it, so its places share no "
+            "weights in training; a kernel is kept where only poolings and factors per channel stand beside it",
+            stacklevel=2,
+        )
+
+
+def _sum(terms: Signal, sizes: dict[str, int]) -> Signal:
+    """The terms, with those of one source and delay added up, unless their weights are shared or may yet be."""
+    total: dict[Any, Term] = {}
+    for position, term in enumerate(terms):
+        key = position if _slides(term) or callable(term.weights) else term[:2]
+        total[key] = term._replace(weights=_matrix(total[key], sizes) + _matrix(term, sizes)) if key in total else term
+    return list(total.values())
+
+
+def _weighted(signal: Signal, gain: np.ndarray, sizes: dict[str, int]) -> Signal:
+    """The terms times each target's gain, with every chain turned into a projection or a matrix."""
+    kept = [shared(term.weights, gain) if isinstance(term.weights, tuple) else None for term in signal]
+    terms = zip(signal, kept, strict=True)
+    return _sum([t._replace(weights=own or sparse.diags_array(gain) @ _matrix(t, sizes)) for t, own in terms], sizes)
+
+
+def _delayed(signal: Signal, delays: np.ndarray, sizes: dict[str, int], dt: float) -> Signal:
     distinct, terms = np.unique(delays), []
     check_size("values at its different delays", len(distinct) * len(delays) * len(signal))
-    for (source, before), matrix in signal.items():
-        longest = before + int(steps_in(distinct[-1], dt, "the delay"))
-        check_size("values to hold back", longest * matrix.shape[1])
-        matrix = matrix if len(distinct) == 1 else sparse.csr_array(matrix)
+    for term in signal:
+        longest = term.delay + int(steps_in(distinct[-1], dt, "the delay"))
+        check_size("values to hold back", longest * (1 if term.source is None else sizes[term.source]))
+        if len(distinct) == 1:
+            terms.append(term._replace(delay=longest))
+            continue
+        matrix = sparse.csr_array(_matrix(term, sizes))
         for delay in distinct:
             rows = sparse.diags_array((delays == delay).astype(float), format="csr") @ matrix
-            terms.append(((source, before + int(steps_in(delay, dt, "the delay"))), rows))
-    return _sum(terms)
+            terms.append(Term(term.source, term.delay + int(steps_in(delay, dt, "the delay")), rows))
+    return _sum(terms, sizes)
 
 
 def _dense(matrix: Matrix) -> np.ndarray:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
-def _passed_on(signal: Signal) -> str | None:
+def _passed_on(signal: Signal, sizes: dict[str, int]) -> str | None:
     """The source that a signal is a plain copy of."""
-    if len(signal) != 1:
+    if len(signal) != 1 or signal[0].delay or _slides(signal[0]):
         return None
-    (((source, delay), matrix),) = signal.items()
+    matrix = _matrix(signal[0], sizes)
     rows, columns = matrix.shape
     identity = rows == columns == (matrix != 0).sum() and (matrix.diagonal() == 1).all()
-    return source if identity and not delay and sparse.issparse(matrix) else None
+    return signal[0].source if identity and sparse.issparse(matrix) else None
 
 
 def _connect(populations: dict[str, Neuron], links: dict[str, Signal], inputs: dict[str, Shape]) -> Network:
@@ -253,12 +303,15 @@ def _connect(populations: dict[str, Neuron], links: dict[str, Signal], inputs: d
     constant = unused_name("constant", [*populations, *inputs])
     projections: dict[str, Projection] = {}
     for target, signal in links.items():
-        for source in dict.fromkeys(source for source, _ in signal):
-            parts = [(d or int((s, target) in closing), matrix) for (s, d), matrix in signal.items() if s == source]
+        for source in dict.fromkeys(term.source for term in signal):
+            parts = [(d or int((s, target) in closing), weights) for s, d, weights in signal if s == source]
             if source is None:  # a bias that is delayed
                 source, populations[constant] = constant, Leaky(1, decay=0.0, bias=1.0)
-            name = unused_name(f"{source}_to_{target}", [*populations, *projections])
-            projections[name] = _projection(source, target, parts)
+            made = [make(source, target, delay=delay) for delay, make in parts if callable(make)]
+            if matrices := [part for part in parts if not callable(part[1])]:
+                made.append(_projection(source, target, matrices))
+            for projection in made:
+                projections[unused_name(f"{source}_to_{target}", [*populations, *projections])] = projection
     return Network(populations, projections, {name: math.prod(shape) for name, shape in inputs.items()})
 
 
@@ -268,7 +321,7 @@ def _closing_loops(links: dict[str, Signal]) -> set[tuple[str, str]]:
 
     def visit(source: str, path: set[str]) -> None:
         done.add(source)
-        for target in (target for target, signal in links.items() if (source, 0) in signal):
+        for target in (target for target, signal in links.items() if any(t[:2] == (source, 0) for t in signal)):
             if target in path:
                 closing.add((source, target))
             elif target not in done:

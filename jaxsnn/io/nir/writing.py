@@ -15,6 +15,7 @@ from jaxsnn._util import checks
 from jaxsnn._util.files import PathLike, atomic_path
 from jaxsnn._util.paths import owner_of
 from jaxsnn.io.nir.graph import check_size
+from jaxsnn.io.nir.map_nodes import map_nodes, map_shapes
 from jaxsnn.io.nir.neurons import NEURONS
 from jaxsnn.io.nir.reading import unused_name
 from jaxsnn.io.nir.settings import check_dt
@@ -52,7 +53,8 @@ def to_nir(
     outputs = [outputs] if isinstance(outputs, str) else list(outputs)
     sizes = net.sizes
     inputs = {each.name: each.channels for each in net.inputs} or {unused_name("input", sizes): 1}
-    nodes: dict[str, Any] = {name: nir.Input(np.array([size])) for name, size in inputs.items()}
+    shapes = {name: (size,) for name, size in (inputs | sizes).items()} | map_shapes(net)
+    nodes: dict[str, Any] = {name: nir.Input(np.array(shapes[name])) for name in inputs}
     edges: list[tuple[str, str]] = []
 
     def chain(source: str, target: str | None, links: dict[str, Any]) -> None:
@@ -62,29 +64,36 @@ def to_nir(
             nodes[names[-1]] = node
         edges.extend(itertools.pairwise([*names, target] if target else names))
 
+    def link(name: str, source: str, target: str, delay: int, links: dict[str, Any]) -> None:
+        # Readers give a loop one step of delay by themselves, and few of them know Delay nodes.
+        implied = delay == (1 if source == target else 0)
+        wait = {} if implied else {f"{name}_delay": nir.Delay(np.full(shapes[source], delay * dt))}
+        chain(source, target, wait | links)
+
+    def linear(name: str, source: str, weight: np.ndarray, bias: np.ndarray) -> dict[str, Any]:
+        flatten = {f"{name}_flatten": nir.Flatten(np.array(shapes[source]), 0)} if len(shapes[source]) > 1 else {}
+        return flatten | {name: nir.Affine(weight, bias) if bias.any() else nir.Linear(weight)}
+
     for target, model in net.populations.items():
+        incoming = {name: p for name, p in net.projections.items() if p.target == target}
         try:
-            nodes[target], bias, factor = _neuron(model, dt, ignore_reset)
-            incoming = [
-                (name, p.source, delay, weight * factor[:, None])
-                for name, p in net.projections.items()
-                if p.target == target
-                for delay, weight in _matrices(p, sizes[p.source], model.size)
-            ]
+            nodes[target], bias, factor = _neuron(model, shapes[target], dt, ignore_reset)
+            for name, p in incoming.items():
+                if links := map_nodes(name, p, shapes[p.source], factor, bias):
+                    link(name, p.source, target, p.delay, links)
+                    bias = np.zeros(model.size)
+                    continue
+                for delay, weight in _matrices(p, sizes[p.source], model.size):
+                    link(name, p.source, target, delay, linear(name, p.source, weight * factor[:, None], bias))
+                    bias = np.zeros(model.size)
         except ValueError as error:
             raise ValueError(f"population {target!r} can't be written as NIR: {error}") from None
         if not incoming or not net.inputs:  # NIR wants every node to be fed from an input
             source, size = next(iter(inputs.items()))
-            incoming.append((f"{target}_bias", source, 0, np.zeros((model.size, size))))
-        for name, source, delay, weight in incoming:
-            # Readers give a loop one step of delay by themselves, and few of them know Delay nodes.
-            implied = delay == (1 if source == target else 0)
-            wait = {} if implied else {f"{name}_delay": nir.Delay(np.full(sizes[source], delay * dt))}
-            chain(source, target, wait | {name: nir.Affine(weight, bias) if bias.any() else nir.Linear(weight)})
-            bias = np.zeros(0)
+            chain(source, target, linear(f"{target}_bias", source, np.zeros((model.size, size)), bias))
     for name in outputs:
         checks.one_of("an output", name, net.populations)
-        chain(name, None, {"output" if len(outputs) == 1 else f"{name}_output": nir.Output(np.array([sizes[name]]))})
+        chain(name, None, {"output" if len(outputs) == 1 else f"{name}_output": nir.Output(np.array(shapes[name]))})
     if bad := [name for name in nodes if "/" in name or "\0" in name or name == "."]:
         raise ValueError(f"{bad[0]!r} can't name a NIR node, since a NIR file keeps each node in a folder of its name")
 
@@ -96,19 +105,19 @@ def to_nir(
     return graph
 
 
-def _neuron(model: Any, dt: float, ignore_reset: bool) -> tuple[Any, np.ndarray, np.ndarray]:
+def _neuron(model: Any, shape: tuple[int, ...], dt: float, ignore_reset: bool) -> tuple[Any, np.ndarray, np.ndarray]:
     """The node, the bias that it leaves to an Affine node before it, and the factor on each neuron's weights."""
     if type(model) not in NEURONS.values():
         raise ValueError(f"NIR has no {type(model).__name__} neuron")
     p = {
-        field.name: np.broadcast_to(value, model.size).astype(np.float64)
+        field.name: np.broadcast_to(value, model.size).astype(np.float64).reshape(shape)
         for field in dataclasses.fields(model)
         if "role" in field.metadata and (value := getattr(model, field.name)) is not None
     }
     if np.any(p.get("initial_v", 0)):
         raise ValueError("NIR has no initial_v; set it to 0 first")
     fields: dict[str, Any] = {}
-    ones = np.ones(model.size)
+    ones, zeros = np.ones(shape), np.zeros(shape)
     kind = "LI"
     if model.output == "spikes":
         if np.any(p.get("refractory", 0) > 1):
@@ -117,7 +126,7 @@ def _neuron(model: Any, dt: float, ignore_reset: bool) -> tuple[Any, np.ndarray,
             raise ValueError(f"NIR has no {model.reset!r} reset; ignore_reset=True writes it as a reset to zero")
         # NIR fires on v > threshold. Reaching a number is passing the one just below it.
         threshold = p["threshold"] if model.strict else np.nextafter(p["threshold"], -np.inf)
-        fields, kind = {"v_threshold": threshold, "v_reset": p.get("reset_value", np.zeros(model.size))}, "LIF"
+        fields, kind = {"v_threshold": threshold, "v_reset": p.get("reset_value", zeros)}, "LIF"
         fields["metadata"] = {"jaxsnn": {"reset": model.reset, "strict": model.strict}}
 
     def time_constant(name: str) -> np.ndarray:
@@ -128,15 +137,15 @@ def _neuron(model: Any, dt: float, ignore_reset: bool) -> tuple[Any, np.ndarray,
         tau, tau_syn = time_constant("decay"), time_constant("current_decay")
         fields |= {"tau_mem": tau, "tau_syn": tau_syn, "r": tau / dt, "w_in": tau_syn / dt}
         node = getattr(nir, f"Cuba{kind}")(**fields, v_leak=p["bias"] * tau / dt)
-        return node, p.get("current_bias", np.zeros(0)), ones
+        return node, p.get("current_bias", zeros).ravel(), ones.ravel()
     if (p["decay"] == 1).all():
-        return getattr(nir, kind[1:])(**fields, r=ones / dt), p["bias"], ones
+        return getattr(nir, kind[1:])(**fields, r=ones / dt), p["bias"].ravel(), ones.ravel()
     tau = time_constant("decay")
     # Norse ignores the R of these nodes, so R is 1 and the weights make up for the gain of dt/τ.
     factor = tau / dt
     if kind == "LIF" and np.ptp(factor):
         warnings.warn("snnTorch 1.0 misreads a LIF layer whose decays differ from neuron to neuron", stacklevel=3)
-    return getattr(nir, kind)(**fields, tau=tau, r=ones, v_leak=np.zeros(model.size)), p["bias"] * factor, factor
+    return getattr(nir, kind)(**fields, tau=tau, r=ones, v_leak=zeros), (p["bias"] * factor).ravel(), factor.ravel()
 
 
 def _matrices(projection: Any, sources: int, targets: int) -> Iterator[tuple[int, np.ndarray]]:
