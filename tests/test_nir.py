@@ -173,7 +173,7 @@ def test_only_the_link_that_closes_a_loop_is_delayed():
         (chain(nir.Linear(np.ones((3, 5)))), r"'n0' \(Linear\): weight has shape \(3, 5\).*\(4,\)"),
         (chain(lif(3)), r"'n0' \(LIF\): .*shape \(3,\)"),
         (chain(lif(4, tau=DT / 2)), r"'n0' \(LIF\): tau\[0\] is 5e-05; expected at least dt"),
-        (chain(nir.Delay(full(1.5 * DT, 4))), r"'n0' \(Delay\).*1.5 steps"),
+        (chain(nir.Delay(full(1.5 * DT, 4))), r"'n0' \(Delay\).*a whole number of steps"),
         (chain(nir.Scale(full(np.nan, 4))), r"'n0' \(Scale\).*finite"),
         (chain(nir.SumPool2d(99, 1, 0), shape=(9, 9999, 999)), r"'n0' \(SumPool2d\).*limit"),
         (

@@ -118,7 +118,7 @@ def test_damage_is_reported_or_harmless(tmp_path):
 
 def test_newer_and_foreign_files_are_named(tmp_path):
     reloaded(small_network(), tmp_path)
-    rewrite(tmp_path / "net.snn", version=2)
+    rewrite(tmp_path / "net.snn", version=3)
     with pytest.raises(ValueError, match="newer jaxsnn"):
         snn.load(tmp_path / "net.snn")
     np.save(tmp_path / "array.npy", np.zeros(3))
