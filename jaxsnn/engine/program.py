@@ -74,7 +74,7 @@ class _OnBackend:
         self.backend, self.name, self.wiring = backend, name, wiring
 
     def product(self, signal: Array, weights: Array) -> Array:
-        return self.backend.product(self.name, self.wiring, signal, weights)
+        return self.backend.product(self.name, *self.wiring.simplified(signal, weights.dtype), weights)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.wiring, name)

@@ -197,7 +197,7 @@ def _input(name: str, channels: int | None, projections: Iterable[Projection]) -
 
 def _parameters(item: Any) -> dict[str, Any]:
     if isinstance(item, Projection):
-        names = ["weights", *([] if item.plastic else ["scale"]), *item.roles]
+        names = ["weights", *([] if item.plastic else ["scale"]), *item.roles, *item.ranges]
         return {name: vars(item)[name] for name in names}
     if isinstance(item, Neuron):
         return {f.name: vars(item)[f.name] for f in dataclasses.fields(item) if "role" in f.metadata}  # type: ignore[arg-type]
@@ -208,7 +208,7 @@ def _replace(item: Any, field: str, value: Any) -> Any:
     if isinstance(item, Neuron):
         return dataclasses.replace(item, **{field: value})  # type: ignore[type-var]
     value = checks.reals(field, value)
-    shape = item.weights.shape if field == "weights" else ()
+    shape = vars(item)[field].shape if field in ("weights", *item.ranges) else ()
     if value.shape not in (shape, ()):
         raise ValueError(f"got shape {value.shape}; expected {shape}")
     return evolve(item, **{field: value if value.shape == shape else array_module(value).full(shape, value)})

@@ -141,6 +141,11 @@ class Projection(Node):
         """Its numbers beside the weights and the scale, by name, each with the role that picks its format."""
         return {}
 
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """Its trainable arrays that no arithmetic encodes, by name, each with the bounds that training keeps it in."""
+        return {}
+
     def check_plausible(self) -> None:
         """Refuse values of those numbers that can only be a slip of the hand."""
 

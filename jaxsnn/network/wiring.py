@@ -39,6 +39,10 @@ class Wiring(Node):
         """[steps, *batch, sources] to [steps, *batch, targets], in the dtype of the weights."""
         raise NotImplementedError
 
+    def simplified(self, signal: Array, dtype: Any) -> tuple["Wiring", Array]:
+        """The wiring and the signal that a back end is given. With weights of `dtype`, their product is the same."""
+        return self, signal
+
     def largest_load(self, weights: np.ndarray) -> float:
         """The largest sum of |weight| that one target has. The weights are concrete."""
         raise NotImplementedError
