@@ -21,6 +21,7 @@ from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.engine.encoding import Encoded
 from jaxsnn.models.stdp import STDP
 from jaxsnn.network.convolution import Conv, Pool
+from jaxsnn.network.learnt_delays import LearntDelays
 from jaxsnn.network.network import Network
 from jaxsnn.network.neuron import Neuron
 from jaxsnn.network.projections import Dense, Sparse
@@ -28,7 +29,7 @@ from jaxsnn.network.projections import Dense, Sparse
 FORMAT = "jaxsnn network"
 VERSION = 2
 MAX_CELLS = 50_000_000  # neurons and input channels, where the file does not hold as many numbers
-_PROJECTIONS = {"Dense": Dense, "Sparse": Sparse, "STDP": STDP, "Conv": Conv, "Pool": Pool}
+_PROJECTIONS = {"Dense": Dense, "Sparse": Sparse, "STDP": STDP, "Conv": Conv, "Pool": Pool, "LearntDelays": LearntDelays}
 _RULES = ("state", "weights", "coefficients", "rounding", "overflow")
 
 Arrays = dict[str, np.ndarray]

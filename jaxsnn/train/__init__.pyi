@@ -4,6 +4,7 @@ from .audit import audit_convergence as audit_convergence
 from .checkpoints import read_checkpoint as read_checkpoint
 from .dataset import Batch as Batch
 from .dataset import Dataset as Dataset
+from .dropout import with_dropout as with_dropout
 from .epochs import evaluate as evaluate
 from .history_table import read_history as read_history
 from .layer import SpikingLayer as SpikingLayer

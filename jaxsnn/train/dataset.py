@@ -22,7 +22,7 @@ class Batch(Node):
         labels: [batch] classes, or [batch, ...] targets for a loss of your own.
         lengths: Each sample's own number of steps, [batch].
         shares: Each sample's weight in the mean, [batch]. They are equal by default, and 0 for padding.
-        seeds: Each sample's seed for noise and stochastic rounding, [batch].
+        seeds: Each sample's seed for dropout, noise and stochastic rounding, [batch].
     """
 
     inputs: Any

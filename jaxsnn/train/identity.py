@@ -40,6 +40,7 @@ def describe_trainer(trainer: Trainer, data: Dataset) -> Settings:
         "trainable": list(trainer.trainable),
         "constraints": repr(trainer.constraints),
         "optimizer": _describe_optimizer(trainer),
+        **({"dropout": dict(trainer.dropout)} if trainer.dropout else {}),
     }
 
 

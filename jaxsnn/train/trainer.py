@@ -9,11 +9,12 @@ import optax
 from flax.training import train_state
 from jax import Array
 
-from jaxsnn._util.pytree import Node, static
+from jaxsnn._util.pytree import Node, evolve, is_traced, static
 from jaxsnn.arithmetic.aware import Aware
 from jaxsnn.network.network import Network
 from jaxsnn.quant.clipping import clip
 from jaxsnn.train.dataset import Batch
+from jaxsnn.train.dropout import dropout_by_population, with_dropout
 from jaxsnn.train.objective import Metrics, Objective
 from jaxsnn.train.selection import WEIGHTS, Constraint, Patterns, check_constraint, constrain, select
 from jaxsnn.train.tying import tie, tied_by_channel
@@ -46,6 +47,8 @@ class Trainer(Node):
         trainable: Paths or globs. The other leaves stay on the host, exactly as they are.
         constraints: By path or glob, what is enforced after each update: "nonnegative", "nonpositive",
             "keep_sign", or bounds (low, high), of which one may be None.
+        dropout: By spiking population or glob, the probability that a spike is lost, as in `with_dropout`.
+            It acts in `loss`, and so in updates, but not in validation or in the trained network.
 
     Example:
         >>> import optax
@@ -63,6 +66,7 @@ class Trainer(Node):
     trainable: tuple[str, ...] = static()
     constraints: tuple[tuple[str, Constraint], ...] = static()
     tied: tuple[tuple[str, int], ...] = static()  # the parameters with one value per channel, and their channels
+    dropout: tuple[tuple[str, float], ...] = static()
 
     def __init__(
         self,
@@ -72,6 +76,7 @@ class Trainer(Node):
         *,
         trainable: Patterns = WEIGHTS,
         constraints: Mapping[str, Constraint] | None = None,
+        dropout: Mapping[str, float] | None = None,
     ) -> None:
         objective = Objective(objective) if isinstance(objective, str) else objective
         if not isinstance(net, Network) or net.encoding is not None:
@@ -94,6 +99,7 @@ class Trainer(Node):
         )
         vars(self).update(net=net, objective=objective, optimizer=optimizer, trainable=paths, constraints=rules)
         vars(self).update(tied=tied_by_channel(net, paths))
+        vars(self).update(dropout=tuple(dropout_by_population(net, {} if dropout is None else dropout).items()))
 
     def init(self) -> TrainState:
         """The state before the first update."""
@@ -105,7 +111,8 @@ class Trainer(Node):
     def loss(self, params: Params, batch: Batch) -> tuple[Array, Metrics]:
         """The objective's loss and metrics on `batch`, with `params` in the network."""
         tied = {path: tie(params[path], channels) for path, channels in self.tied if path in params}
-        return self.objective(self.net.with_params({**params, **tied}), batch)
+        net = self.net.with_params({**params, **tied})
+        return self.objective(self._with_dropout(net, batch) if self.dropout else net, batch)
 
     def gradients(self, params: Params, batch: Batch) -> tuple[Params, Metrics]:
         """The loss's gradients, by path like `params`, and the metrics."""
@@ -118,6 +125,10 @@ class Trainer(Node):
         params, initial = dict(new.params), self.net.params()
         for path, constraint in self.constraints:
             params[path] = constrain(params[path], constraint, initial[path])
+        for name, projection in self.net.projections.items():
+            for field, bounds in projection.ranges.items():
+                if (path := f"{name}.{field}") in params:
+                    params[path] = jnp.clip(params[path], *bounds)
         if isinstance(self.objective.arithmetic, Aware):  # so that the result still quantizes
             clipped = clip(self.net.with_params(params), self.objective.arithmetic).params()
             params = {path: clipped[path] for path in params}
@@ -128,3 +139,14 @@ class Trainer(Node):
         """One training step: the next state, and the batch's metrics before the step."""
         gradients, metrics = self.gradients(state.params, batch)
         return self.apply(state, gradients), metrics
+
+    def _with_dropout(self, net: Network, batch: Batch) -> Network:
+        if batch.seeds is None:
+            raise ValueError("dropout needs new seeds in each batch; use Dataset.batches, or Batch(..., seeds=...)")
+        lossy = with_dropout(net, dict(self.dropout))
+        if not isinstance(self.objective.arithmetic, Aware):
+            return lossy
+        # Dropout has enlarged the weights. Traced ones saturate by themselves, but frozen ones would be refused.
+        clipped = clip(evolve(lossy, populations=net.populations), self.objective.arithmetic).projections
+        frozen = {name: clipped[name] for name, p in net.projections.items() if not is_traced((p.weights, p.scale))}
+        return evolve(lossy, projections=lossy.projections | frozen)
