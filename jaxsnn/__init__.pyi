@@ -38,6 +38,7 @@ from .network.convolution import Conv as Conv
 from .network.convolution import Pool as Pool
 from .network.convolution import Pooling as Pooling
 from .network.events import Events as Events
+from .network.learnt_delays import LearntDelays as LearntDelays
 from .network.network import Network as Network
 from .network.neuron import Countdown as Countdown
 from .network.neuron import Neuron as Neuron
