@@ -29,7 +29,7 @@ from jaxsnn.network.projections import Dense, Sparse
 FORMAT = "jaxsnn network"
 VERSION = 2
 MAX_CELLS = 50_000_000  # neurons and input channels, where the file does not hold as many numbers
-_PROJECTIONS = {"Dense": Dense, "Sparse": Sparse, "STDP": STDP, "Conv": Conv, "Pool": Pool, "LearntDelays": LearntDelays}
+_PROJECTIONS = {cls.__name__: cls for cls in (Dense, Sparse, STDP, Conv, Pool, LearntDelays)}
 _RULES = ("state", "weights", "coefficients", "rounding", "overflow")
 
 Arrays = dict[str, np.ndarray]
