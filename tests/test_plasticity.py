@@ -3,7 +3,9 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
+from test_backends import RUNS, Runner
 from test_stream import BACKENDS, documented_bits
 
 import jaxsnn as snn
@@ -226,3 +228,33 @@ def test_what_makes_no_sense_is_refused_by_name(tmp_path):
     }.items():
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize(
+    ("how", "backend"), [("vmap of vmap", BACKENDS[-1]), ("scan", BACKENDS[-1]), ("export", "xla")]
+)
+def test_transformed_runs_equal_python_integers(how, backend):
+    (net, x), fmt = network(len(how)), snn.Fixed("Q6.10", "nearest", weights="Q1.6")
+    x = x[[0, 1, 0]]
+    traces, _ = RUNS[how](Runner(fmt, record="n.spikes", backend=backend), snn.quantize(net, fmt), x)
+    np.testing.assert_array_equal(traces["n.spikes"], [oracle(net, sample, fmt, 0, 0)[0] for sample in x])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_traced_edges_that_lead_nowhere_are_left_out(backend):
+    net, x = network()
+
+    @jax.jit
+    def learnt(pre, post):
+        edges = snn.STDP("input", "n", pre, post, 0.5, **RULE)
+        lone = snn.Network(net.populations, {"in": edges}, {"input": CHANNELS})
+        return snn.simulate(lone, x[0], backend=backend).weights["in"]
+
+    found = learnt(np.array([0, -1, 99, 1, 2]), np.array([0, 0, 0, -1, 99]))
+    assert found[0] != 0.5 and found[1:].tolist() == [0.5] * 4
+
+
+def test_the_quick_experiment_stalls_under_nearest_and_not_under_stochastic_rounding(script, tmp_path):
+    script("experiments/stdp.py", "--quick", "--out", tmp_path)
+    changed = pd.read_csv(tmp_path / "results.csv", index_col="rounding")["changed"]
+    assert changed["nearest"] == 0 < changed["stochastic"] and (tmp_path / "weights.png").stat().st_size
