@@ -158,6 +158,10 @@ class Arithmetic(ABC):
 
     # Within a step
 
+    def in_step(self, operands: Mapping[str, Any]) -> "Arithmetic":
+        """The arithmetic for one step of a population, which may read numbers of its own among the operands."""
+        return self
+
     @abstractmethod
     def load(self, stored: Any, role: Role = "state") -> Any:
         """The working form of a stored value."""

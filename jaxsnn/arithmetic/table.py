@@ -80,7 +80,7 @@ class Table(Function):
         low, high = self.domain
         place = jnp.where(a < low, low, jnp.where(a > high, high, a)) * (1 / self.spacing)
         index = jnp.minimum((place - self._first).astype(jnp.int32), len(self.entries) - 2)
-        entry, rise = (_lookup(table, index).astype(a.dtype) for table in (self.entries, self._rises))
+        entry, rise = (lookup(table, index).astype(a.dtype) for table in (self.entries, self._rises))
         return (entry + rise * (place - (index + self._first).astype(a.dtype))) * self._unit
 
     def words(self, fraction_bits: int, a: Exact) -> Exact:
@@ -90,7 +90,7 @@ class Table(Function):
         index = jnp.where(below, 0, jnp.where(above, len(self.entries) - 1, index))
         finer, most = max(finer, 0), 1 << _ENTRY_BITS
         past = wide.of(jnp.where(below, 0, a.word & (1 << finer) - 1), 0, (1 << finer) - 1)
-        entry, rise = wide.of(_lookup(self.entries, index), -most, most), _lookup(self._rises, index)
+        entry, rise = wide.of(lookup(self.entries, index), -most, most), lookup(self._rises, index)
         line = wide.add(wide.shift(entry, finer), wide.multiply(wide.of(rise, -2 * most, 2 * most), past))
         return Exact(line, self.fraction_bits + finer)
 
@@ -101,7 +101,7 @@ class Table(Function):
         return self._unit  # the integers are exact; this leaves room for the round-off of the floats
 
 
-def _lookup(table: tuple[int, ...], index: Array) -> Array:
+def lookup(table: tuple[int, ...], index: Array) -> Array:
     """An operation of its own, so that a kernel sees an elementwise one."""
     return _lookup_p.bind(jnp.clip(index, 0, len(table) - 1), table=table)
 

@@ -107,7 +107,7 @@ def narrow(a: Wide, bits: int, wrap: bool) -> tuple[Wide, Array]:
         outside |= upper != word >> 31
     if not wrap:
         word = jnp.where(outside, a.word(len(a.words)) ^ high, word)
-    return of(word, ~high, high), outside
+    return of(word, *((~high, high) if isinstance(bits, int) else (-(2**31), 2**31 - 1))), outside
 
 
 def _below(a: Array, b: Array) -> Array:

@@ -29,6 +29,7 @@ class Request(NamedTuple):
     chunk: int | None
     platform: str
     emulated: bool = False  # a GPU's kernels, on the CPU
+    any_format: bool = False  # the caller runs many formats, which are to share one compiled program
 
 
 def check_request(backend: str | None = None, chunk: int | None = None) -> Request:

@@ -52,6 +52,10 @@ SEGMENT_SYNAPSES = 2**30  # take about a second if all of them carry spikes, and
 SEGMENT_SECONDS = 0.25  # what later segments aim for, once the first has been timed
 TILE_VALUES = 10_000  # neurons of a tile, which fill a core's cache
 
+# One program for many fixed-point formats, whose words are all as wide as the widest.
+MANY_FORMATS = 3
+OWN_PROGRAM = 2**29  # neuron-steps in one format that repay compiling for it alone
+
 # XLA on a GPU.
 UNROLLED_STEPS = 8  # to a turn of a loop, whose own launches they share
 DEVICE_BYTES_PER_VALUE = 256  # of its memory, for each neuron-step of a chunk; backpropagation needs tens of them
@@ -347,3 +351,8 @@ def _chunk(job: Job, kernels: bool) -> int:
         return abs(math.log(length / ideal)) + exchanges + second_program
 
     return min(range(max(1, ideal // 2), min(2 * ideal, steps) + 1), key=cost)
+
+
+def shares_program(formats: int, neuron_steps: float) -> bool:
+    """Whether so many formats, with so much to run in each, should share one compiled program."""
+    return formats >= MANY_FORMATS and neuron_steps < OWN_PROGRAM

@@ -8,6 +8,7 @@ from jaxsnn.backends.job import Request, describe
 from jaxsnn.backends.selection import select
 from jaxsnn.drivers.active_set import ActiveSet
 from jaxsnn.drivers.segments import Runner, Segment
+from jaxsnn.drivers.shared_program import for_any_format, in_arithmetic
 from jaxsnn.engine.lanes import Carry, Setup
 
 
@@ -19,6 +20,9 @@ def drive(
     on_segment: Callable[[Segment], None] = lambda segment: None,
 ) -> Carry:
     """Run `steps` steps. The result holds NumPy arrays."""
+    arithmetic = carry.lanes[-1].state.arithmetic
+    if request.any_format:
+        setup, carry = for_any_format(setup, carry)
     job = describe(setup, carry, steps, request)
     plan, planned = select(setup, carry, job)
     done = 0
@@ -34,4 +38,4 @@ def drive(
             waiting = segment
         on_segment(waiting)
         carry = runner.carry
-    return jax.device_get(carry)
+    return jax.device_get(in_arithmetic(carry, arithmetic))

@@ -45,6 +45,7 @@ def step_population(
 ) -> tuple[PopulationState, dict[str, Any]]:
     """The next state, and the stored values of the `traced` variables."""
     (population, neurons, key), model = operands, operands.population.model
+    arithmetic = arithmetic.in_step(population.operands)
     ops = Ops(arithmetic, state.tallies, state.clock, key and Stream(key, name, state.clock, neurons))
     inputs = {}
     for port in model.ports:

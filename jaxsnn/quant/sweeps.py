@@ -18,6 +18,7 @@ from jaxsnn._util.locks import claim
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.watchers import REFERENCE
 from jaxsnn.backends.job import check_request
+from jaxsnn.backends.plan import shares_program
 from jaxsnn.backends.selection import tile_limit
 from jaxsnn.drivers.recording import Record
 from jaxsnn.io import version_1
@@ -103,7 +104,9 @@ def sweep(
         first, batch = points.networks[0], points.inputs[0].batch
         own = None if measure is None else OwnMeasure(measure, first, points.inputs[0], record, mean)
         options = decision_path(first, decision), bool(reference), bool(margins), bool(certify)
-        runner = TileRunner(points, check_request(backend, chunk), *options, own)
+        formats, work = len(points.arithmetics), sum(first.sizes.values()) * math.prod(batch) * points.inputs[0].steps
+        shared = shares_program(formats, work * points.grid.size / formats)
+        runner = TileRunner(points, check_request(backend, chunk)._replace(any_format=shared), *options, own)
         settings = functools.cache(functools.partial(_describe, runner))
         for each in points.networks:
             identity.recompile_edited_neurons(each)
