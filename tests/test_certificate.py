@@ -7,6 +7,7 @@ import pytest
 
 import jaxsnn as snn
 from jaxsnn.arithmetic.intervals import Interval
+from jaxsnn.backends.job import check_request
 from jaxsnn.drivers import host
 from jaxsnn.engine import lanes
 from jaxsnn.engine.encoding import encode
@@ -42,13 +43,14 @@ def first_difference(net, inputs, fmt, steps=None):
     return next(iter(np.flatnonzero(differs)), None), overflows, words
 
 
-def certify_with_traces(net, inputs, fmt):
+def certify_with_traces(net, inputs, fmt, steps=STEPS):
     """What `certify` measures, and the bounds on every u, from one compiled program."""
     segments, watch = [], lanes.Watch({f"{name}.u": None for name in net.populations}, ())
     with jax.enable_x64(True):
         setup, start = lanes.prepare([encode(net, Interval(fmt))], check_inputs(net, inputs, None), watch)
-        proof = measure_certificate(setup, host.drive(setup, start, STEPS, on_segment=segments.append), STEPS)
-    return proof, {path: np.split(np.asarray(trace), 5, -1) for path, trace in segments[0].recorded[0].items()}
+        proof = measure_certificate(setup, host.drive(setup, start, steps, check_request(), segments.append), steps)
+    traces = {path: np.concatenate([each.recorded[0][path] for each in segments])[:steps] for path in watch.traces}
+    return proof, {path: np.split(trace, 5, -1) for path, trace in traces.items()}
 
 
 @pytest.mark.parametrize("seed", range(len(CASES)))

@@ -188,6 +188,14 @@ def test_powers(arithmetic, error):
     np.testing.assert_allclose(values_of(lambda ops, x: formula(x), x, arithmetic), formula(x), rtol=0, atol=error)
 
 
+@pytest.mark.parametrize("exponent", [0.5, -1.3, 2.7])
+def test_a_fractional_power_keeps_its_error_bound(exponent):
+    fixed = snn.Fixed("Q16.16")
+    x = fixed.decode(fixed.encode(np.geomspace(1e-3, 40, 5000)))
+    words, _ = in_fixed_point(fixed, lambda ops, a, b: a**exponent, fixed.encode(x))
+    assert (abs(words - x**exponent * 2**16) <= x**exponent * (abs(exponent) + abs(np.log(x)) / 2 + 1) + 1).all()
+
+
 @pytest.mark.parametrize("arithmetic", ["float64", "Q8.8"])
 def test_comparisons_on_both_sides_of_a_number_and_at_it(arithmetic):
     relations = operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne

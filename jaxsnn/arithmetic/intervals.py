@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsnn._util.pytree import Node, evolve, static
+from jaxsnn._util.pytree import Node, evolve, is_traced, static
+from jaxsnn.arithmetic import dependence
 from jaxsnn.arithmetic.base import Arithmetic, Function, Notes, Real, Role, Tally
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.watchers import REFERENCE
@@ -45,6 +46,7 @@ class Bounded(Node):
     worst: Any
     demand: Any = None
     finer: bool = static(default=False)  # it may have more fraction bits than the state
+    gains: dependence.Gains | None = None  # only within a step
 
 
 class Weights(Node):
@@ -135,10 +137,15 @@ class Interval(Arithmetic):
         return Packed(floats, errors.astype(dtype), dtype.type(base), largest, np.float32(fan_in))
 
     def load(self, stored: Bounded, role: Role = "state") -> Bounded:
-        return evolve(stored, finer=self.fixed.format(role).fraction_bits > self.fixed.state.fraction_bits)
+        finer = self.fixed.format(role).fraction_bits > self.fixed.state.fraction_bits
+        gains = {stored: dependence.Gain()} if role == "state" and is_traced(stored) else None
+        return evolve(stored, finer=finer, gains=gains)
 
     def store(self, value: Bounded) -> Bounded:
-        return value
+        radius, worst = value.radius, value.worst
+        for variable, times in dependence.cancelled(value.gains).items():
+            radius, worst = radius - times * variable.radius, worst - times * variable.worst
+        return evolve(value, radius=radius, worst=worst, gains=None)
 
     def collect(self, weights: Packed | Unpacked, wiring: Any, signal: Any) -> Bounded:
         if isinstance(weights, Packed):
@@ -192,10 +199,10 @@ class Interval(Arithmetic):
         radius = a.radius + b.radius + _SLACK * abs(error)
         value, demand = a.value + b.value, _largest(a.demand, b.demand)
         total = self._widened(value, error, radius, a.worst + b.worst, _size(a.value) + _size(b.value), demand)
-        return evolve(total, finer=a.finer or b.finer)
+        return evolve(total, finer=a.finer or b.finer, gains=dependence.summed(a.gains, b.gains))
 
     def negate(self, a: Bounded) -> Bounded:
-        return evolve(a, value=-a.value, error=-a.error)
+        return evolve(a, value=-a.value, error=-a.error, gains=dependence.scaled(a.gains, -1))
 
     def multiply(self, a: Bounded, b: Bounded, notes: Notes) -> Bounded:
         x, y = _single(a.value), _single(b.value)
@@ -209,6 +216,7 @@ class Interval(Arithmetic):
         both = a.worst * b.worst
         worst = abs(x) * b.worst + abs(y) * a.worst + both * 2.0**-FLOAT_BITS + _unless(whole, 1 + _ALLOWANCE)
         exact = self._widened(a.value * b.value, error, radius, worst, abs(x * y), both / _ALLOWANCE)
+        exact = evolve(exact, gains=dependence.summed(dependence.scaled(a.gains, y), dependence.scaled(b.gains, x)))
         return self._rounded(exact, (a.worst == 0) & (not b.finer) | (b.worst == 0) & (not a.finer))
 
     def fit(self, a: Bounded, notes: Notes) -> Bounded:
@@ -233,7 +241,8 @@ class Interval(Arithmetic):
 
     def select(self, condition: Array, a: Bounded, b: Bounded, gradient: bool) -> Bounded:
         parts = {key: jnp.where(condition, vars(a)[key], vars(b)[key]) for key in ("value", "error", "radius", "worst")}
-        return Bounded(**parts, demand=_largest(a.demand, b.demand), finer=a.finer or b.finer)
+        gains = dependence.selected(condition, a.gains, b.gains)
+        return Bounded(**parts, demand=_largest(a.demand, b.demand), finer=a.finer or b.finer, gains=gains)
 
     def apply(self, function: Function, arguments: Sequence[Bounded], notes: Notes) -> Bounded:
         values = jnp.broadcast_arrays(*(a.value for a in arguments))
