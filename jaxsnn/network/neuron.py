@@ -135,11 +135,22 @@ class Neuron(Node):
             checks.refuse_where(f"{type(self).__name__} {name}", value, abs(value) > _LARGEST_DECAY, expected)
 
     def operands(self) -> Mapping[str, Operand]:
-        """What `step` computes with. Override it to derive coefficients, in float, from the parameters."""
+        """What `step` computes with. Override it to derive coefficients, in float, from the parameters.
+
+        Returns:
+            An `Operand` for each name that `c` is to have. By default, every parameter that is not None.
+        """
         return self.operands_without()
 
     def operands_without(self, *names: str) -> dict[str, Operand]:
-        """Every parameter as an operand, a subclass's too, except the `names` that only serve to derive others."""
+        """Every parameter as an operand, a subclass's too.
+
+        Args:
+            *names: The parameters to leave out, which only serve to derive others.
+
+        Returns:
+            An `Operand` by name.
+        """
         return {
             field.name: Operand(field.metadata["role"], vars(self)[field.name])
             for field in dataclasses.fields(self)  # type: ignore[arg-type]
@@ -147,14 +158,27 @@ class Neuron(Node):
         }
 
     def start(self, c: SimpleNamespace) -> Mapping[str, Any]:
-        """The variables kept from step to step, at the start: numbers, operands, or `Countdown()`."""
+        """The variables that are kept from step to step.
+
+        Args:
+            c: The operands.
+
+        Returns:
+            By name, each one's first value: a number, an operand, or `Countdown()`.
+        """
         return {"v": 0.0}
 
     def step(self, ops: Ops, c: SimpleNamespace, state: SimpleNamespace, inputs: SimpleNamespace) -> Mapping[str, Any]:
-        """One step, from the operands `c`, the kept variables and each port's summed input.
+        """One step. Read numbers from `c`, and only options from `self`.
 
-        It returns the kept variables, the output, and anything else that may be recorded. Read
-        numbers from `c`, and only options from `self`.
+        Args:
+            ops: The operations on values.
+            c: The operands, each one number or [size].
+            state: The kept variables, as the step before left them: [*batch, size].
+            inputs: By port, the sum of what projections bring: [*batch, size].
+
+        Returns:
+            By name: the kept variables, the output, and anything else that may be recorded.
         """
         raise NotImplementedError
 
