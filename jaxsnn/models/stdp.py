@@ -43,6 +43,8 @@ class STDP(Plastic):
 
     traces = ("trace",), ("trace",)
 
+    __init__ = Plastic.__init__  # or type checkers assume the one that a dataclass would write
+
     def on_pre(self, ops: Ops, c: SimpleNamespace, weight: Value, pre: Any, post: Any) -> tuple[Value, Value]:
         return c.depression, -post.trace
 
