@@ -16,29 +16,31 @@ ROUND = {
 
 
 class Integers:
-    def __init__(self, fmt):
-        self.fmt, self.overflows = fmt, 0
-        self.n = {"state": fmt.state, "weight": fmt.weights, "coefficient": fmt.coefficients}
+    def __init__(self, fmt, name=None):
+        self.fmt, self.overflows, own = fmt, 0, dict(fmt.layers)
+        fields = {"state": "state", "weight": "weights", "coefficient": "coefficients"}
+        self.n = {role: own.get(f"{name}.{field}", getattr(fmt, field)) for role, field in fields.items()}
+        self.step = Fraction(2) ** -self.n["state"].fraction_bits
 
     def encode(self, x, role="state"):
-        scale = 2 ** self.n[role].fraction_bits
-        return Fraction(round(Fraction(float(x)) * scale), scale)
+        scale = Fraction(2) ** self.n[role].fraction_bits
+        return round(Fraction(float(x)) * scale) / scale
 
     def round(self, x):
-        scale = 2**self.fmt.state.fraction_bits
-        return Fraction(ROUND[self.fmt.rounding](x * scale), scale)
+        return ROUND[self.fmt.rounding](x / self.step) * self.step
 
     def fit(self, x):
-        half = 2 ** (self.fmt.state.integer_bits - 1)
-        if -half <= x < half:
+        x, span = self.round(x), Fraction(2) ** self.n["state"].integer_bits
+        low = -span / 2 if self.n["state"].signed else 0
+        if low <= x < low + span:
             return x
         self.overflows += 1
         if self.fmt.overflow == "wrap":
-            return (x + half) % (2 * half) - half
-        return -half if x < 0 else half - Fraction(1, 2**self.fmt.state.fraction_bits)
+            return (x - low) % span + low
+        return low if x < low else low + span - self.step
 
     def word(self, x):
-        return int(x * 2**self.fmt.state.fraction_bits)
+        return int(x / self.step)
 
 
 class Reals:
@@ -63,20 +65,21 @@ def edges_of(projection):
 
 def run(net, inputs, fmt=None, steps=None):
     """The traces by path and the overflow count. Populations step in the order of their dict."""
-    ar = Reals() if fmt is None else Integers(fmt)
+    at = {name: Integers(fmt, name) if fmt else Reals() for name in ["input", *net.populations, *net.projections]}
     sent = {name: [] for name in net.populations}
     if inputs is not None:
         real = inputs.dtype.kind == "f"
-        sent["input"] = [[ar.encode(x) if real else int(x) for x in row] for row in inputs]
+        sent["input"] = [[at["input"].encode(x) if real else int(x) for x in row] for row in inputs]
     edges = {
-        name: [(i, j, ar.encode(w, "weight"), d) for i, j, w, d in edges_of(p)] for name, p in net.projections.items()
+        name: [(i, j, at[name].encode(w, "weight"), d) for i, j, w, d in edges_of(p)]
+        for name, p in net.projections.items()
     }
     v = {name: [0] * p.size for name, p in net.populations.items()}
     free_at = {name: [0] * p.size for name, p in net.populations.items()}
     traces = {}
     for t in range(steps or len(inputs)):
         for name, p in net.populations.items():
-            drive = [0] * p.size
+            ar, drive = at[name], [0] * p.size
             for key, projection in net.projections.items():
                 if projection.target == name:
                     total = [0] * p.size
@@ -104,7 +107,7 @@ def run(net, inputs, fmt=None, steps=None):
             traces.setdefault(f"{name}.v", []).append([ar.word(x) for x in v[name]])
             if spikes:
                 traces.setdefault(f"{name}.spikes", []).append(spikes)
-    return {path: np.array(rows) for path, rows in traces.items()}, ar.overflows
+    return {path: np.array(rows) for path, rows in traces.items()}, sum(ar.overflows for ar in at.values())
 
 
 def random_network(seed, scale=1.0, longer=0):

@@ -1,6 +1,6 @@
 """Quantisation-aware arithmetic: `Fixed` going forward, and the derivatives of `Float` going back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -75,6 +75,18 @@ class Aware(Arithmetic):
     def for_weights(self) -> "Aware":
         return Aware(self.fixed.for_weights(), self.floats.surrogate)
 
+    def at(self, name: str) -> "Aware":
+        return Aware(self.fixed.at(name), self.floats.surrogate)
+
+    def on_link(self, name: str, source: str, target: str) -> "Aware":
+        return Aware(self.fixed.on_link(name, source, target), self.floats.surrogate)
+
+    def check_paths(self, paths: Collection[str]) -> None:
+        self.fixed.check_paths(paths)
+
+    def word_bits(self, role: Role) -> int:
+        return self.fixed.word_bits(role)
+
     def encode(self, value: Any, role: Role = "state", name: str = "value") -> Shadowed:
         if is_traced(value):
             return self._shadowed(self.fixed.format(role).encode_traced(value)[0], role, value)
@@ -141,7 +153,10 @@ class Aware(Arithmetic):
     def fit(self, a: Shadowed, notes: Notes) -> Shadowed:
         word, shadow = self.fixed.store(self.fixed.fit(a.exact, notes)), a.shadow
         if self.fixed.overflow == "saturate":
-            shadow = jnp.where((word == self.fixed.state.low) | (word == self.fixed.state.high), 0, shadow)
+            fmt = self.fixed.state
+            # An unsigned state that merely rests at 0 is not saturated.
+            at_bottom = word == fmt.low if fmt.signed else (word == 0) & (shadow < 0)
+            shadow = jnp.where(at_bottom | (word == fmt.high), 0, shadow)
         return self.load(self._shadowed(word, "state", shadow))
 
     def fires(self, a: Shadowed, threshold: Shadowed, strict: bool, enabled: Array | None, notes: Notes) -> Array:

@@ -8,7 +8,7 @@ An arithmetic has two kinds of data, both pytrees of arrays that are indexed lik
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -122,6 +122,22 @@ class Arithmetic(ABC):
     def for_weights(self) -> "Arithmetic":
         """The arithmetic in which weights change during a run: its state is in the weights' format, and saturates."""
         return self
+
+    def at(self, name: str) -> "Arithmetic":
+        """The arithmetic of the population or the input of this name."""
+        return self
+
+    def on_link(self, name: str, source: str, target: str) -> "Arithmetic":
+        """The arithmetic of a projection. It takes its source's stored values, and gives sums in its target's form."""
+        return self
+
+    def check_paths(self, paths: Collection[str]) -> None:
+        """Refuse a format that is meant for something other than these, such as "out.state" and "in.weights"."""
+        return
+
+    def word_bits(self, role: Role) -> int:
+        """The bits that one number of this role takes in memory."""
+        return 8 * self.observe(self.encode(np.zeros(()), role)).dtype.itemsize
 
     def precision(self) -> AbstractContextManager[Any]:
         """A context in which JAX has the dtypes that this arithmetic needs."""

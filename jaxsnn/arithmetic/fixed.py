@@ -1,7 +1,7 @@
 """Bit-exact fixed-point arithmetic in int32. docs/numerics.md says what it computes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 
 from jaxsnn._util import checks
-from jaxsnn._util.pytree import Node, array_module, is_traced, static
+from jaxsnn._util.paths import field_of
+from jaxsnn._util.pytree import Node, array_module, evolve, is_traced, static
 from jaxsnn.arithmetic import limbs, wide
 from jaxsnn.arithmetic.base import Arithmetic, Function, Notes, Real, Role, Tally, Wiring
 from jaxsnn.arithmetic.formats import Format
@@ -18,6 +19,7 @@ from jaxsnn.arithmetic.wide import Wide
 
 ROUNDING_RULES = ("floor", "nearest", "even", "zero", "stochastic")
 OVERFLOW_RULES = ("saturate", "wrap")
+_FIELDS = ("state", "weights", "coefficients")
 
 
 class Exact(Node):
@@ -43,11 +45,13 @@ class Fixed(Arithmetic):
 
     Args:
         state: The format of variables, thresholds and biases, such as "Q16.16": m + n ≤ 32 bits, where m counts
-            the sign.
+            the sign. "UQ0.8" is unsigned, and in "Q-2.6" and "Q6.-2" the binary point lies outside the word.
         rounding: How a product or a function loses bits: "floor", "nearest" (ties up), "even", "zero" or "stochastic".
         overflow: What becomes of a value out of range: "saturate" or "wrap". Either way it is counted.
         weights: The format of the weights. None is that of the state.
         coefficients: The format of decays and other factors. None is that of the state.
+        layers: Formats that replace those three in one place, by path: "hidden.state" and "hidden.coefficients" for a
+            population, "in.weights" for a projection, "input.state" for an input of real values.
 
     Returns:
         An arithmetic, for any function that takes a format's name.
@@ -63,6 +67,7 @@ class Fixed(Arithmetic):
     coefficients: Format
     rounding: str
     overflow: str
+    layers: tuple[tuple[str, Format], ...] = ()
 
     def __init__(
         self,
@@ -72,6 +77,7 @@ class Fixed(Arithmetic):
         *,
         weights: str | Format | None = None,
         coefficients: str | Format | None = None,
+        layers: Mapping[str, str | Format] | Iterable[tuple[str, str | Format]] = (),
     ) -> None:
         checks.one_of("rounding", rounding, ROUNDING_RULES)
         checks.one_of("overflow", overflow, OVERFLOW_RULES)
@@ -82,6 +88,8 @@ class Fixed(Arithmetic):
             rounding=rounding,
             overflow=overflow,
         )
+        if own := _parse_layers(layers):
+            vars(self).update(layers=own)
 
     def __str__(self) -> str:
         rules = [rule for rule in (self.rounding, self.overflow) if rule not in ("floor", "saturate")]
@@ -90,7 +98,13 @@ class Fixed(Arithmetic):
     @property
     def storage(self) -> str:
         own = {"weights": self.weights, "coefficients": self.coefficients}
-        return " ".join([str(self.state), *(f"{role}={fmt}" for role, fmt in own.items() if fmt != self.state)])
+        own = {role: fmt for role, fmt in own.items() if fmt != self.state} | dict(self.layers)
+        return " ".join([str(self.state), *(f"{role}={fmt}" for role, fmt in own.items())])
+
+    @property
+    def heard(self) -> Format:
+        """The format of the real values that `collect` takes."""
+        return self.state
 
     @property
     def tallies(self) -> Mapping[str, Tally]:
@@ -98,6 +112,31 @@ class Fixed(Arithmetic):
 
     def for_weights(self) -> "Fixed":
         return Fixed(self.weights, self.rounding, coefficients=self.coefficients)
+
+    def at(self, name: str) -> "Fixed":
+        """The formats of one part of a network.
+
+        Args:
+            name: That of a population, a projection or an input.
+
+        Returns:
+            A `Fixed` without `layers`, whose `encode` and `decode` suit that part's words.
+        """
+        if not self.layers:
+            return self
+        own: dict[str, Any] = {field: dict(self.layers).get(f"{name}.{field}", vars(self)[field]) for field in _FIELDS}
+        return Fixed(**own, rounding=self.rounding, overflow=self.overflow)
+
+    def on_link(self, name: str, source: str, target: str) -> "Fixed":
+        link, heard = evolve(self.at(name), state=self.at(target).state), self.at(source).state
+        return link if heard == link.state else evolve(_Cast(**vars(link)), source=heard)
+
+    def check_paths(self, paths: Collection[str]) -> None:
+        for path, _ in self.layers:
+            checks.one_of("a path in the format's layers", path, paths)
+
+    def word_bits(self, role: Role) -> int:
+        return self.format(role).bits
 
     def format(self, role: Role) -> Format:
         return {"state": self.state, "weight": self.weights, "coefficient": self.coefficients}[role]
@@ -140,10 +179,10 @@ class Fixed(Arithmetic):
         return words, {"overflows": jnp.sum(outside, -2, jnp.int32)}
 
     def holds(self, count: int) -> bool:
-        return count << self.state.fraction_bits <= self.state.high
+        return self.state.fraction_bits >= 0 and count <= self.state.range[1]
 
     def prepare(self, weights: Any, wiring: Wiring, signal: np.dtype | None) -> limbs.Limbs:
-        signal_bits = self.state.bits if signal is None else 0 if signal.kind == "b" else 8 * signal.itemsize
+        signal_bits = self.heard.bits if signal is None else 0 if signal.kind == "b" else 8 * signal.itemsize
         return limbs.cut(weights, self.weights.bits, signal_bits, wiring)
 
     def load(self, stored: Any, role: Role = "state") -> Exact:
@@ -154,7 +193,7 @@ class Fixed(Arithmetic):
         return value.integer.words[0]
 
     def collect(self, weights: limbs.Limbs, wiring: Wiring, signal: Array | Real) -> Exact:
-        words, fraction_bits = (signal.stored, self.state.fraction_bits) if isinstance(signal, Real) else (signal, 0)
+        words, fraction_bits = (signal.stored, self.heard.fraction_bits) if isinstance(signal, Real) else (signal, 0)
         sums = Exact(limbs.product(weights, wiring, words), fraction_bits + self.weights.fraction_bits)
         # Random bits belong to a step. Under any other rule, rounding now makes the sums take less memory.
         return sums if self.rounding == "stochastic" else self._rounded(sums, None)
@@ -176,7 +215,8 @@ class Fixed(Arithmetic):
         return self._rounded(Exact(wide.multiply(a.integer, b.integer), a.fraction_bits + b.fraction_bits), notes)
 
     def fit(self, a: Exact, notes: Notes) -> Exact:
-        word, outside = wide.narrow(self._rounded(a, notes).integer, self.state.bits, self.overflow == "wrap")
+        rounded = self._rounded(a, notes).integer
+        word, outside = wide.narrow(rounded, self.state.bits, self.overflow == "wrap", self.state.signed)
         notes.note("overflows", outside)
         return Exact(word, self.state.fraction_bits)
 
@@ -189,6 +229,8 @@ class Fixed(Arithmetic):
         return Exact(wide.select(condition, x, y), fraction_bits)
 
     def apply(self, function: Function, arguments: Sequence[Exact], notes: Notes) -> Exact:
+        if function.rounds and min(self.state.fraction_bits, *(a.fraction_bits for a in arguments)) < 0:
+            raise ValueError(f"{function.name} needs formats with 0 or more fraction bits; this population has {self}")
         if function.domain != Function.domain:
             notes.note("overflows", jnp.logical_or(*arguments[0].beyond(function.domain)))
         return self._rounded(function.words(self.state.fraction_bits, *arguments), notes)
@@ -217,6 +259,29 @@ class Fixed(Arithmetic):
             below_one = wide.shift(wide.of(random, 0, 2 ** min(31, dropped) - 1), max(0, dropped - 31))
             integer, rule = wide.add(integer, below_one), "floor"
         return Exact(wide.rescale(integer, -dropped, rule), self.state.fraction_bits)
+
+
+@dataclass(frozen=True, init=False)
+class _Cast(Fixed):
+    """The arithmetic of a projection whose source has another format than its target."""
+
+    source: Format | None = None
+
+    @property
+    def heard(self) -> Format:
+        return self.source or self.state
+
+
+def _parse_layers(layers: Any) -> tuple[tuple[str, Format], ...]:
+    expected = "formats by path, such as {'hidden.state': 'Q4.6', 'hidden.coefficients': 'UQ0.8', 'in.weights': 'Q0.4'}"
+    try:
+        layers = dict(layers)
+    except (TypeError, ValueError):
+        raise ValueError(f"layers is {layers!r}; expected {expected}") from None
+    for path in layers:
+        if not isinstance(path, str) or "." not in path or field_of(path) not in _FIELDS:
+            raise ValueError(f"layers has {path!r}; expected {expected}")
+    return tuple((path, Format.parse(layers[path])) for path in sorted(layers))
 
 
 def _below(words: Array, limit: int) -> Array:

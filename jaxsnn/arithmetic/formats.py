@@ -10,26 +10,33 @@ from jax import Array
 
 from jaxsnn._util import checks
 
+MAX_FRACTION_BITS = 31
+
 
 @dataclass(frozen=True)
 class Format:
-    """A two's-complement word w of m + n bits that stands for w / 2ⁿ. The sign counts in m."""
+    """A word w of m + n bits that stands for w / 2ⁿ: two's complement in Qm.n, where m counts the sign, or UQm.n.
+
+    Where m or n is negative, the binary point lies outside the word.
+    """
 
     integer_bits: int
     fraction_bits: int
+    signed: bool = True
 
     @staticmethod
     def parse(text: "str | Format") -> "Format":
-        match = re.fullmatch(r"[Qq](\d{1,9})\.(\d{1,9})", str(text).strip())
-        if not match or int(match[1]) < 1 or int(match[1]) + int(match[2]) > 32:
+        match = re.fullmatch(r"(U?)Q(-?\d{1,9})\.(-?\d{1,9})", str(text).strip().upper())
+        fmt = match and Format(int(match[2]), int(match[3]), not match[1])
+        if not fmt or not 1 <= fmt.bits <= 31 + fmt.signed or abs(fmt.fraction_bits) > MAX_FRACTION_BITS:
             raise ValueError(
                 f"{text!r} is not a fixed-point format; expected Qm.n such as 'Q16.16', "
-                "with m ≥ 1 (it counts the sign) and m + n ≤ 32 bits"
+                "with m + n from 1 to 32 bits (m counts the sign) and n from −31 to 31, or unsigned UQm.n of up to 31"
             )
-        return Format(int(match[1]), int(match[2]))
+        return fmt
 
     def __str__(self) -> str:
-        return f"Q{self.integer_bits}.{self.fraction_bits}"
+        return f"{'' if self.signed else 'U'}Q{self.integer_bits}.{self.fraction_bits}"
 
     @property
     def bits(self) -> int:
@@ -38,12 +45,12 @@ class Format:
     @property
     def low(self) -> int:
         """The lowest word."""
-        return -(1 << (self.bits - 1))
+        return -(1 << (self.bits - 1)) if self.signed else 0
 
     @property
     def high(self) -> int:
         """The highest word."""
-        return ~self.low
+        return self.low + (1 << self.bits) - 1
 
     @property
     def resolution(self) -> float:
@@ -68,6 +75,6 @@ class Format:
         value = value if value.dtype == np.float64 else value.astype(jnp.float32)
         nearest = jnp.rint(value * 2.0**self.fraction_bits)
         # Compare with powers of two: float32 can't hold the highest word.
-        fits = (nearest >= float(self.low)) & (nearest < float(-self.low))
+        fits = (nearest >= float(self.low)) & (nearest < float(self.high + 1))
         end = jnp.where(nearest < 0, np.int32(self.low), np.int32(self.high))
         return jnp.where(fits, nearest.astype(jnp.int32), end), ~fits

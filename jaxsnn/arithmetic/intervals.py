@@ -5,7 +5,7 @@ keep a step cheap, and every operation widens them by more than its own round-of
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +18,7 @@ from jaxsnn._util.pytree import Node, evolve, is_traced, static
 from jaxsnn.arithmetic import dependence
 from jaxsnn.arithmetic.base import Arithmetic, Function, Notes, Real, Role, Tally
 from jaxsnn.arithmetic.fixed import Fixed
+from jaxsnn.arithmetic.formats import MAX_FRACTION_BITS
 from jaxsnn.arithmetic.watchers import REFERENCE
 
 REASONS = ("overflow", "threshold")  # a failure is tallied as step × 2 + the index of its reason
@@ -29,7 +30,6 @@ _SLACK = 2.0**-20  # sixteen float32 round-offs
 _ALLOWANCE = 0.25  # the words set aside for the product of two errors
 _NEARLY_HALF = 0.5 - 2.0**-10
 _PACKED_FAN_IN = 2**20
-_MOST_FRACTION_BITS = 31
 _FUNCTION_ROUND_OFFS = 16  # a float64 function is as far off as this many operations, at the most
 
 
@@ -93,6 +93,15 @@ class Interval(Arithmetic):
         """The words in one unit."""
         return 2.0**self.fixed.state.fraction_bits
 
+    def at(self, name: str) -> "Interval":
+        return Interval(self.fixed.at(name))
+
+    def on_link(self, name: str, source: str, target: str) -> "Interval":
+        return Interval(self.fixed.on_link(name, source, target))
+
+    def check_paths(self, paths: Collection[str]) -> None:
+        self.fixed.check_paths(paths)
+
     def precision(self) -> AbstractContextManager[Any]:
         return REFERENCE.precision()
 
@@ -151,7 +160,8 @@ class Interval(Arithmetic):
         if isinstance(weights, Packed):
             return self._collect_spikes(weights, wiring, signal)
         if isinstance(signal, Real):
-            return self._collect_values(weights, wiring, signal.stored)
+            x, ratio = signal.stored, self._words * self.fixed.heard.resolution  # from the source's words to these
+            return self._collect_values(weights, wiring, evolve(x, error=x.error * ratio, radius=x.radius * ratio))
         none = jnp.zeros((*signal.shape[:-1], 1), jnp.float32)
         return self._collect_values(weights, wiring, Bounded(signal.astype(jnp.float64), none, none, none))
 
@@ -221,8 +231,11 @@ class Interval(Arithmetic):
 
     def fit(self, a: Bounded, notes: Notes) -> Bounded:
         a = self._rounded(a) if a.finer else a
-        reach = abs(_single(a.value) * self._words + a.error) + a.radius
-        _check(reach < -self.fixed.state.low * (1 - _SLACK), "overflow", notes)
+        centre, fmt = _single(a.value) * self._words + a.error, self.fixed.state
+        fits = abs(centre) + a.radius < (fmt.high + 1) * (1 - _SLACK)
+        if not fmt.signed:  # words are whole, so the interval may reach a little below 0
+            fits &= centre - (a.radius + _SLACK * (abs(centre) + abs(a.error))) * (1 + _SLACK) > -0.75
+        _check(fits, "overflow", notes)
         if a.demand is not None:
             notes.note("demand", a.demand)
         return evolve(a, demand=None, finer=False)
@@ -262,7 +275,7 @@ class Interval(Arithmetic):
 
         # In any format that is fine enough to keep the arguments nearby.
         slopes = _slopes(function, values, nearby)
-        approximation = function.error(abs(value) + _dot(slopes, nearby)) * 2.0**_MOST_FRACTION_BITS
+        approximation = function.error(abs(value) + _dot(slopes, nearby)) * 2.0**MAX_FRACTION_BITS
         worst = _single(_dot(slopes, [_double(a.worst) for a in arguments]) + approximation) + 1
         demand = _largest(*(a.worst / _single(distance) for a, distance in zip(arguments, nearby, strict=True)))
         _check(demand < 2.0**FLOAT_BITS, "overflow", notes)

@@ -12,7 +12,7 @@ def resolve(arithmetic: str | Arithmetic) -> Arithmetic:
     name = arithmetic.strip().lower() if isinstance(arithmetic, str) else ""
     if name in ("float32", "float64"):
         return Float(name)
-    if name.startswith("q"):
+    if name.startswith(("q", "uq")):
         return Fixed(arithmetic)
     raise ValueError(f"arithmetic is {arithmetic!r}; expected 'float32', 'float64', 'Qm.n' or an snn.Fixed")
 

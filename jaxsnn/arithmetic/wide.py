@@ -98,16 +98,17 @@ def select(condition: Array, a: Wide, b: Wide) -> Wide:
     return Wide(tuple(jnp.where(condition, a.word(i), b.word(i)) for i in range(length(low, high))), low, high)
 
 
-def narrow(a: Wide, bits: int, wrap: bool) -> tuple[Wide, Array]:
+def narrow(a: Wide, bits: int, wrap: bool, signed: bool = True) -> tuple[Wide, Array]:
     """`a` wrapped or saturated to `bits` bits, and where it did not fit."""
-    high = (1 << (bits - 1)) - 1
-    word = a.words[0] << (32 - bits) >> (32 - bits)
+    high = (1 << (bits - signed)) - 1
+    word = a.words[0] << (32 - bits) >> (32 - bits) if signed else a.words[0] & high
     outside = word != a.words[0]
     for upper in a.words[1:]:
         outside |= upper != word >> 31
     if not wrap:
-        word = jnp.where(outside, a.word(len(a.words)) ^ high, word)
-    return of(word, *((~high, high) if isinstance(bits, int) else (-(2**31), 2**31 - 1))), outside
+        sign = a.word(len(a.words))
+        word = jnp.where(outside, sign ^ high if signed else ~sign & high, word)
+    return of(word, *((~high if signed else 0, high) if isinstance(bits, int) else (-(2**31), 2**31 - 1))), outside
 
 
 def _below(a: Array, b: Array) -> Array:

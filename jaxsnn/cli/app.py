@@ -14,6 +14,7 @@ import jaxsnn as snn
 from jaxsnn._util import hosts
 from jaxsnn._util.console import one_line_errors
 from jaxsnn._util.files import check_replaceable
+from jaxsnn._util.paths import owner_of
 from jaxsnn.cli.formats import Formats
 from jaxsnn.cli.model import Model, open_model
 from jaxsnn.cli.options import Backend, Data, Json, Numbers, Overflow, Rounding, Show, with_groups
@@ -91,8 +92,8 @@ def run(
     records = {**job.spikes("digest"), **kept}.values()
     done = snn.simulate(job.net, job.inputs, arithmetic, record=records, mean=output, progress=True)
     if out and hosts.is_first():
-        trace = done.traces[output[0]]
-        arrays = {"version": RUN_VERSION, "output": arithmetic.decode(trace) if trace.dtype.kind == "i" else trace}
+        trace, own = done.traces[output[0]], arithmetic.at(owner_of(output[0]))
+        arrays = {"version": RUN_VERSION, "output": own.decode(trace) if trace.dtype.kind == "i" else trace}
         write_arrays(out, arrays | {path: done.traces[path] for path in record or []}, compress=True)
     show(*describe_run(job, done, arithmetic), lambda: job.raster(arithmetic, f"Spikes in {arithmetic}"))
 

@@ -81,16 +81,24 @@ class Numbers:
     ] = None
     weights: Annotated[str | None, Option(metavar="Qm.n", help="The weights' own format.")] = None
     coefficients: Annotated[str | None, Option(metavar="Qm.n", help="The decays' own format.")] = None
+    layer: Annotated[
+        list[str] | None,
+        Option(metavar="PATH=Qm.n", help="One layer's own format, such as hidden.state=Q4.6 or in.weights=Q0.4."),
+    ] = None
     rounding: Rounding = None
     overflow: Overflow = None
 
     def arithmetic(self, net: "snn.Network | None", default: str = "Q16.16") -> Any:
         rules = {name: value for name, value in vars(self).items() if name != "format" and value}
+        if rules.pop("layer", None):
+            rules["layers"] = [text.partition("=")[::2] for text in self.layer or ()]
         if self.format is None and net is not None and net.encoding is not None:
             return snn.Fixed(**vars(net.encoding) | rules)
         name = (self.format or default).lower()
         if name in ("float32", "float64") and rules:
-            raise ValueError(f"--{min(rules)} is for fixed point; pass a --format such as Q16.16")
+            raise ValueError(
+                f"--{min(rules).replace('layers', 'layer')} is for fixed point; pass a --format such as Q16.16"
+            )
         return snn.Float(name) if name in ("float32", "float64") else snn.Fixed(self.format or default, **rules)
 
 

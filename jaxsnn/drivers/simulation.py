@@ -182,7 +182,8 @@ def init(
         state = states.start(encode(net, arithmetic), arithmetic, shape, shape, key)
         delayed = [(name, ring) for name, ring in state.history.items() if name not in net.populations]
         widened = {
-            name: evolve(ring, rows=widen(ring.rows, kind_for(input_dtype), arithmetic)) for name, ring in delayed
+            name: evolve(ring, rows=widen(ring.rows, kind_for(input_dtype), arithmetic.at(name)))
+            for name, ring in delayed
         }
         return evolve(state, history=state.history | widened)
 

@@ -99,7 +99,7 @@ def _run_group(
                         synapses[link_name], drive = learner.deliver(synapses[link_name], arriving)
                     incoming[link.port].append(drive)
             traced = {population.output} | {field_of(path) for path in wanted if owner_of(path) == name}
-            step = functools.partial(step_population, name=name, arithmetic=program.arithmetic, traced=traced)
+            step = functools.partial(step_population, name=name, arithmetic=program.arithmetic.at(name), traced=traced)
             populations[name], traces[name] = program.backend.scan(
                 name, step, Operands(population, program.neurons[name], key), populations[name], incoming, block
             )

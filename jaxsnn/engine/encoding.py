@@ -79,9 +79,20 @@ def encode(net: Network, arithmetic: Arithmetic) -> Network:
         if net.encoding.storage != arithmetic.storage:
             raise ValueError(f"the network is quantized to {net.encoding}; pass the original to run it in {arithmetic}")
         return evolve(net, encoding=arithmetic)
-    populations = {name: _encode_population(model, arithmetic, name) for name, model in net.populations.items()}
-    projections = {name: _encode_projection(p, arithmetic, name) for name, p in net.projections.items()}
+    arithmetic.check_paths(format_paths(net))
+    populations = {name: _encode_population(p, arithmetic.at(name), name) for name, p in net.populations.items()}
+    projections = {
+        name: _encode_projection(p, arithmetic.on_link(name, p.source, p.target), name)
+        for name, p in net.projections.items()
+    }
     return evolve(net, populations=populations, projections=projections, encoding=arithmetic)
+
+
+def format_paths(net: Network) -> list[str]:
+    """All that may have a format of its own."""
+    with_coefficients = [*net.populations, *(name for name, p in net.projections.items() if p.plastic)]
+    owners = {"state": net.sizes, "coefficients": with_coefficients, "weights": net.projections}
+    return [f"{name}.{field}" for field, names in owners.items() for name in names]
 
 
 def _encode_population(model: Neuron, arithmetic: Arithmetic, name: str) -> Encoded:

@@ -46,7 +46,9 @@ class Lane(Node):
     def totals(self, path: str) -> tuple[Any, float]:
         """A watched variable's sum over the steps, and the real value of its unit."""
         population, variable = owner_of(path), field_of(path)
-        return (self.counts[population], 1.0) if variable == "spikes" else self.state.arithmetic.totals(self.sums[path])
+        if variable == "spikes":
+            return self.counts[population], 1.0
+        return self.state.arithmetic.at(population).totals(self.sums[path])
 
 
 class Carry(Node):
@@ -87,7 +89,7 @@ def prepare(
 def next_inputs(setup: Setup, carry: Carry, steps: int) -> list[dict[str, Signal]]:
     """Each lane's inputs for the next `steps` steps."""
     return [
-        {name: feed.window(carry.step, steps, lane.state.clock, program.arithmetic) for name, feed in feeds.items()}
+        {name: x.window(carry.step, steps, lane.state.clock, program.arithmetic.at(name)) for name, x in feeds.items()}
         for program, feeds, lane in zip(setup.programs, setup.feeds, carry.lanes, strict=True)
     ]
 
@@ -135,10 +137,10 @@ def _lane(
     feeds, history, tallies = {}, dict(state.history), dict(state.tallies)
     for name, channels, _ in net.inputs:
         past = history[name].rows if name in history else None
-        feeds[name], notes = make_feed(name, inputs.sources[name], channels, fed, arithmetic, past)
+        feeds[name], notes = make_feed(name, inputs.sources[name], channels, fed, arithmetic.at(name), past)
         tallies[name] = _with_input_notes(tallies[name], notes, arithmetic)
         if past is not None:
-            history[name] = evolve(history[name], rows=widen(past, feeds[name].kind, arithmetic))
+            history[name] = evolve(history[name], rows=widen(past, feeds[name].kind, arithmetic.at(name)))
     program = build(net, arithmetic, {name: feed.kind for name, feed in feeds.items()})
 
     count_dtype = np.int32 if arithmetic.spike_dtype == bool else arithmetic.spike_dtype

@@ -29,11 +29,15 @@ class Learner(NamedTuple):
     clock: Array
     deadline: Array | None  # the clock at which each sample ends, and stops learning: [*batch, 1]
 
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return self.program.arithmetic_on(self.name)
+
     def deliver(self, synapses: Synapses, arriving: Array) -> tuple[Synapses, Any]:
         """The state after `on_pre`, and what the spikes bring at the weights from before it, as `collect` gives it."""
         synapses, sums = self._visit(PRE, synapses, [arriving])
         summed: Any = _Summed(self.program.links[self.name].wiring.fan_in, "events")
-        return synapses, self.program.arithmetic.collect(sums, summed, jnp.ones((), bool))
+        return synapses, self.arithmetic.collect(sums, summed, jnp.ones((), bool))
 
     def learn(self, synapses: Synapses, arriving: Array, fired: Array) -> Synapses:
         """The state after `on_post` and the traces' step."""
@@ -41,7 +45,7 @@ class Learner(NamedTuple):
         rule, traces, tallies = self.program.links[self.name].rule, [], []
         for side, own, counted, spikes in zip(SIDES, synapses.traces, synapses.tallies, (arriving, fired), strict=True):
             stream = Stream(self.key, f"{self.name}.{side}", self.clock, jnp.arange(spikes.shape[-1], dtype=jnp.int32))
-            ops = Ops(self.program.arithmetic, counted, self.clock, stream)
+            ops = Ops(self.arithmetic, counted, self.clock, stream)
             c = load_operands(ops, self._operands(), rule.roles)
             new = rule.step_traces(ops, c, side, _loaded(ops, own | {"spikes": self._in_time(spikes).astype(bool)}))
             if new.keys() != own.keys():
@@ -56,7 +60,7 @@ class Learner(NamedTuple):
         for own, each in zip(neurons, spikes, strict=False):
             own["spikes"] = each.astype(bool)
         options = jax.tree.map(lambda _: None, link.rule)
-        rule = functools.partial(_at_synapse, options, f"{self.name}.on_{SIDES[side]}", side, self.program.arithmetic)
+        rule = functools.partial(_at_synapse, options, f"{self.name}.on_{SIDES[side]}", side, self.arithmetic)
         shared = self._operands(), self.key, self.clock
         weights, (sums, counted) = self.program.backend.visit(
             self.name, link.wiring, side, rule, shared, synapses.weights, neurons, self._in_time(spikes[side])

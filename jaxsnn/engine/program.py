@@ -53,17 +53,21 @@ class Program(Node):
     def spiking(self) -> list[str]:
         return [name for name, population in sorted(self.populations.items()) if population.output == "spikes"]
 
+    def arithmetic_on(self, name: str) -> Arithmetic:
+        """That of the link `name`."""
+        return self.arithmetic.on_link(name, self.links[name].source, self.links[name].target)
+
     def transmit(self, name: str, signal: Signal, taps: Any) -> Any:
         """What the link `name` makes of a signal and its taps, as `delays.delayed` gives them."""
-        link = self.links[name]
+        link, arithmetic = self.links[name], self.arithmetic_on(name)
         wiring: Any = _OnBackend(self.backend, name, link.wiring if taps is None else link.wiring.with_taps(taps))
         if not link.swept:
-            return self.arithmetic.collect(link.weights, wiring, signal)
+            return arithmetic.collect(link.weights, wiring, signal)
         # The configurations are the first axis of the batch. An input is the same for all of them.
         axes = jax.tree.map(lambda x: 0 if np.ndim(x) > link.wiring.weight_rank else None, link.weights)
         shared = jax.tree.leaves(signal)[0].shape[1] == 1
         signal = jax.tree.map(lambda x: x[:, 0], signal) if shared else signal
-        each = jax.vmap(lambda w, s: self.arithmetic.collect(w, wiring, s), (axes, None if shared else 1), 1)
+        each = jax.vmap(lambda w, s: arithmetic.collect(w, wiring, s), (axes, None if shared else 1), 1)
         return each(link.weights, signal)
 
 
@@ -94,7 +98,8 @@ def build(net: Network, arithmetic: Arithmetic, input_kinds: Mapping[str, np.dty
                 f"projection {name!r} learns from single spikes, and input {p.source!r} may hold other numbers; "
                 "give it as booleans, or as snn.Poisson"
             )
-        weights = weights if p.plastic else arithmetic.prepare(weights, wiring, kinds[p.source])
+        own = arithmetic.on_link(name, p.source, p.target)
+        weights = weights if p.plastic else own.prepare(weights, wiring, kinds[p.source])
         rule = evolve(p, weights=None, pre=None, post=None, lag=None, order=None) if p.plastic else None
         links[name] = Link(p.source, p.target, p.port or models[p.target].ports[0], p.delays, wiring, weights, rule)
     neurons = {name: np.arange(sizes[name], dtype=np.int32) for name in net.populations}

@@ -54,7 +54,7 @@ class State(Node):
     @property
     def weights(self) -> dict[str, Any]:
         """By plastic projection, the weights that it has now, as real numbers: [*batch, edges]."""
-        return {name: self.arithmetic.decode(each.weights, "weight") for name, each in self.synapses.items()}
+        return {name: self.arithmetic.at(name).decode(x.weights, "weight") for name, x in self.synapses.items()}
 
     @property
     def all_tallies(self) -> dict[str, dict[str, Any]]:
@@ -75,7 +75,8 @@ def start(
     key, variables = spread_key(key, batch), {}
     for name, population in net.populations.items():
         before: Any = np.int32(-1)
-        ops = Ops(arithmetic, {}, before, Stream(key, name, before, np.arange(sizes[name], dtype=np.int32)))  # type: ignore[arg-type]
+        stream = Stream(key, name, before, np.arange(sizes[name], dtype=np.int32))  # type: ignore[arg-type]
+        ops = Ops(arithmetic.at(name), {}, before, stream)
         variables[name] = store_all(ops, population.model.start(population.load(ops)), (*batch, sizes[name]))
     history = {}
     for source, depth in depths.items():
@@ -84,7 +85,7 @@ def start(
         else:
             rows = np.zeros((depth, *input_batch, sizes[source]), bool)
         history[source] = Ring(rows, np.int32(0))
-    tallies = {name: _no_tallies(arithmetic, (*batch, size)) for name, size in sizes.items()}
+    tallies = {name: _no_tallies(arithmetic.at(name), (*batch, size)) for name, size in sizes.items()}
     synapses = {name: _synapses(p, sizes, arithmetic, batch) for name, p in net.projections.items() if p.plastic}
     return State(np.int32(0), variables, history, tallies, key, synapses, batch, arithmetic)
 

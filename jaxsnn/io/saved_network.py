@@ -52,15 +52,16 @@ def save(net: Network, path: PathLike) -> None:
     if not isinstance(net.encoding, Fixed | None):
         raise ValueError(f"the network is encoded in {net.encoding}; save the original")
     arrays: Arrays = {}
-    manifest = {
+    manifest: dict[str, Any] = {
         "format": FORMAT,
-        # Earlier releases go on reading the files that hold only what they know.
-        "version": 1 if all(type(p) in (Dense, Sparse) for p in net.projections.values()) else VERSION,
+        "version": _version(net),
         "inputs": {name: None if at_least else channels for name, channels, at_least in net.inputs},
         "populations": {name: _describe_population(name, p, arrays) for name, p in net.populations.items()},
         "projections": {name: _describe_projection(name, p, arrays) for name, p in net.projections.items()},
         "quantized": net.encoding and {rule: str(getattr(net.encoding, rule)) for rule in _RULES},
     }
+    if net.encoding and net.encoding.layers:
+        manifest["quantized"]["layers"] = {path: str(fmt) for path, fmt in net.encoding.layers}
     try:
         _network(manifest, dict(arrays), [type(_model(p)) for p in net.populations.values()])
     except (ValueError, TypeError) as error:
@@ -94,6 +95,17 @@ def load(path: PathLike, models: Iterable[type[Neuron]] = ()) -> Network:
         raise ValueError(f"{path}: {error}") from None
     except (LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: {error!r}") from None
+
+
+def _version(net: Network) -> int:
+    """The lowest that holds the network, so that earlier releases go on reading the files that they can."""
+    if any(type(p) not in (Dense, Sparse) for p in net.projections.values()):
+        return VERSION
+    if not isinstance(fixed := net.encoding, Fixed):
+        return 1
+    formats = fixed.state, fixed.weights, fixed.coefficients
+    plain = all(fmt.signed and fmt.integer_bits >= 1 and fmt.fraction_bits >= 0 for fmt in formats)
+    return 1 if plain and not fixed.layers else VERSION
 
 
 def _model(population: Neuron | Encoded) -> Neuron:

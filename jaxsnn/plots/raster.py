@@ -40,7 +40,7 @@ def plot_run(run: Run, dt: float | None, sample: int, title: str | None) -> Figu
             panels[path] = trace
         else:
             values = np.asarray(trace).reshape(trace.shape[-2:])[:, :_MOST_LINES]
-            panels[path] = arithmetic.decode(values) if isinstance(arithmetic, Fixed) else values
+            panels[path] = arithmetic.at(owner_of(path)).decode(values) if isinstance(arithmetic, Fixed) else values
     first = int(run.state.clock) - run.steps
     steps = run.steps if run.lengths is None else max(1, int(np.ravel(run.lengths)[sample]))
     title = f"{arithmetic}{f', sample {sample}' * len(batch)}" if title is None else title

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxsnn._util.paths import owner_of
 from jaxsnn._util.reprs import short_repr
 from jaxsnn.arithmetic.base import Arithmetic
+from jaxsnn.arithmetic.formats import MAX_FRACTION_BITS
 from jaxsnn.arithmetic.intervals import FLOAT_BITS, REASONS, Interval
 from jaxsnn.arithmetic.names import resolve_fixed
 from jaxsnn.backends.job import check_request
@@ -20,7 +22,6 @@ from jaxsnn.quant.divergence import place_of
 from jaxsnn.quant.wording import listing, plain, verdict
 
 CERTIFICATE_COLUMNS = ("certified", "fraction_bits", "failure_step", "decision_certified")
-MAX_FRACTION_BITS = 31
 _EXPLANATIONS = {
     "overflow": "a value may leave the format's range",
     "threshold": "the error interval reaches the threshold",
@@ -179,7 +180,7 @@ def measure_certificate(setup: Setup, end: Carry, steps: Any) -> Columns:
     }
     for path in setup.watch.means:
         if not path.endswith(".spikes"):
-            resolution = setup.programs[0].arithmetic.fixed.state.resolution  # type: ignore[attr-defined]
+            resolution = setup.programs[0].arithmetic.fixed.at(owner_of(path)).state.resolution  # type: ignore[attr-defined]
             clear, own = _decision_gap(lane.totals(path)[0], resolution, int(np.max(end.step)))
             certified, demand = certified & clear, np.maximum(demand, own)
         columns |= {"decision_certified": certified, "decision_fraction_bits": _fraction_bits(demand)}

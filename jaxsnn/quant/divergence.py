@@ -111,7 +111,7 @@ class Replay:
             traces = {voltage: np.array([at.neuron]), spikes: neurons}
             host.drive(*self._prepare([REFERENCE, self.arithmetic], at.sample, traces), stop, self.request, keep)
         runs = jax.tree.map(lambda *parts: np.concatenate(parts).reshape(stop - first, -1), *pieces)
-        unit = self.arithmetic.state.resolution if isinstance(self.arithmetic, Fixed) else 1.0
+        unit = self.arithmetic.at(at.population).state.resolution if isinstance(self.arithmetic, Fixed) else 1.0
         voltages = runs[0][voltage][:, 0], runs[1][voltage][:, 0] * unit
         return Window(np.arange(first, stop), variable, voltages, neurons, tuple(run[spikes] for run in runs))
 

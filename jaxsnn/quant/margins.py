@@ -23,7 +23,7 @@ def measure_margins(setup: Setup, end: Carry) -> dict[str, Any]:
     margins = {name: reference.state.tallies[name]["margin"] for name in reference.counts}
     with np.errstate(divide="ignore", invalid="ignore"):
         errors = {
-            name: _accumulated_error(setup.programs[0].populations[name], lane.state.arithmetic, margin.shape)
+            name: _accumulated_error(setup.programs[0].populations[name], lane.state.arithmetic.at(name), margin.shape)
             for name, margin in margins.items()
         }
         ratios = {name: margins[name] / errors[name] for name in margins}

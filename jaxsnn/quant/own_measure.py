@@ -85,7 +85,9 @@ class OwnMeasure:
         arithmetic, leading = lane.state.arithmetic, lane.state.batch
         runs = math.prod(leading)
         if isinstance(arithmetic, Fixed):
-            traces = {path: x if _is_spikes(path) else arithmetic.decode(x) for path, x in traces.items()}
+            traces = {
+                path: x if _is_spikes(path) else arithmetic.at(owner_of(path)).decode(x) for path, x in traces.items()
+            }
         totals = {path: lane.totals(path) for path in self.watch.means}
         batch = self._run(
             {name: x.astype(np.int64).reshape(runs, -1) for name, x in lane.counts.items()},

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jaxsnn._util.paths import owner_of
 from jaxsnn.arithmetic.aware import Aware
 from jaxsnn.arithmetic.base import Arithmetic, Role
 from jaxsnn.arithmetic.fixed import Fixed
@@ -35,7 +36,8 @@ def _rounded(net: Network, arithmetic: Arithmetic) -> Iterator[tuple[str, Role, 
         return
 
     def entry(path: str, role: Role, real: np.ndarray) -> tuple[str, Role, np.ndarray, np.ndarray]:
-        return path, role, real, fixed.decode(fixed.encode(real, role, path), role)
+        own = fixed.at(owner_of(path))
+        return path, role, real, own.decode(own.encode(real, role, path), role)
 
     for name, p in net.projections.items():
         yield entry(

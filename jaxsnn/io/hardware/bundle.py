@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxsnn._util import checks, hosts
 from jaxsnn._util.files import PathLike
-from jaxsnn._util.paths import field_of
+from jaxsnn._util.paths import field_of, owner_of
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.names import resolve_fixed
@@ -94,8 +94,9 @@ def export(
     words, has_maps = _Words(fixed), any(p.maps for p in net.projections.values())
     manifest: dict[str, Any] = {
         "format": FORMAT,
-        "version": VERSION if has_maps else 1,
+        "version": VERSION if has_maps or fixed.layers else 1,
         "formats": {role: str(fixed.format(role)) for role in ("state", "weight", "coefficient")},  # type: ignore[arg-type]
+        **({"layers": {path: str(fmt) for path, fmt in fixed.layers}} if fixed.layers else {}),
         "rounding": fixed.rounding,
         "overflow": fixed.overflow,
         "rules": _rules(fixed) | ({"maps": _MAPS} if has_maps else {}),
@@ -120,7 +121,7 @@ def export(
         run = simulate(net, checked, record=list(words.awaited), backend=backend, progress=progress)
         manifest["overflows"] = int(np.sum(run.overflows))
         for path, key in words.awaited.items():
-            words.put(key, run.traces[path], None if field_of(path) == "spikes" else "state")
+            words.put(key, owner_of(path), run.traces[path], None if field_of(path) == "spikes" else "state")
         if writes:
             files.write(manifest, words.arrays)
     return manifest
@@ -141,7 +142,7 @@ class _Words:
         key = re.sub(r"\W|^(?=\d)", "_", f"{owner[:60]}_{field[:60]}", flags=re.ASCII).lower()
         while key in self.arrays:
             key = f"{key}_{len(self.arrays)}"
-        self.put(key, words, role)
+        self.put(key, owner, words, role)
         return key
 
     def reserve(self, owner: str, field: str) -> str:
@@ -149,14 +150,15 @@ class _Words:
         key = self.awaited[f"{owner}.{field}"] = self.add(owner, field, [])
         return key
 
-    def put(self, key: str, words: Any, role: Any) -> None:
-        """Keep words in the format of a `role`, or without one, plain integers in as many bits as they need."""
+    def put(self, key: str, owner: str, words: Any, role: Any) -> None:
+        """Keep words in the owner's format for a `role`, or without one, plain integers in the bits that they need."""
         words = np.asarray(words)
         if role in (None, "steps"):
             signed = bool(words.min(initial=0) < 0)
             bits, fraction_bits = 32 if signed else max(1, int(words.max(initial=0)).bit_length()), 0
         else:
-            signed, bits, fraction_bits = True, self.fixed.format(role).bits, self.fixed.format(role).fraction_bits
+            fmt = self.fixed.at(owner).format(role)
+            signed, bits, fraction_bits = fmt.signed, fmt.bits, fmt.fraction_bits
         self.arrays[key] = words
         self.layouts[key] = {
             "file": f"{key}.hex",
@@ -168,18 +170,20 @@ class _Words:
 
     def add_input(self, name: str, values: np.ndarray, batch: tuple[int, ...]) -> str:
         values = np.broadcast_to(values, (*batch, *values.shape[-2:]))
-        if (kind := narrowest_kind(values, self.fixed)) is None:
-            return self.add(name, "values", self.fixed.encode(values), "state")
+        if (kind := narrowest_kind(values, self.fixed.at(name))) is None:
+            return self.add(name, "values", self.fixed.at(name).encode(values), "state")
         return self.add(name, "spikes", values.astype(kind))
 
 
 def _rules(fixed: Fixed) -> dict[str, str]:
+    step, state = f"2^{-fixed.state.fraction_bits}", str(fixed.state)
+    if fixed.layers:
+        step, state = "the resolution of the population's `state`", "the population's `state`"
     return {
         "words": "A word w stands for w / 2^fraction_bits, and the rules speak of those values.",
         "files": "A hex file has a word per line, in row-major order, in two's complement if it is signed.",
-        "round": f"round(x) brings the exact x to a multiple of 2^-{fixed.state.fraction_bits}, "
-        f"{_ROUNDING[fixed.rounding]}.",
-        "fit": f"fit(x) is round(x) in the range of {fixed.state}: it {_OVERFLOW[fixed.overflow]}. Nothing else "
+        "round": f"round(x) brings the exact x to a multiple of {step}, {_ROUNDING[fixed.rounding]}.",
+        "fit": f"fit(x) is round(x) in the range of {state}: it {_OVERFLOW[fixed.overflow]}. Nothing else "
         "overflows, so sums and products need as many bits as they take.",
         "phi": "phi(x) is round((1 - exp(-x)) / x), by the integer polynomials of jaxsnn.arithmetic.exponential.",
         "projections": "At step t a projection brings each target round(the exact sum of weight * the source's output "
@@ -213,9 +217,10 @@ def _population(name: str, net: Network, start: Mapping[str, Any], words: _Words
     return {
         "model": type(population.model).__name__,
         "size": population.size,
+        **({"state": str(words.fixed.at(name).state)} if words.fixed.layers else {}),
         "ports": population.model.ports,
         "output": population.output,
-        "step": list_step(population, start, words.fixed, words.tables),
+        "step": list_step(population, start, words.fixed.at(name), words.tables),
         "operands": {
             key: words.add(name, key, np.broadcast_to(population.operands[key], population.size), role)
             for key, role in population.roles
