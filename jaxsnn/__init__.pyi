@@ -60,9 +60,13 @@ from .quant.certificate import Certificate as Certificate
 from .quant.certificate import certify as certify
 from .quant.clipping import clip as clip
 from .quant.comparison import compare as compare
+from .quant.compression import Compression as Compression
+from .quant.costs import Cost as Cost
+from .quant.costs import cost as cost
 from .quant.evaluation import Evaluation as Evaluation
 from .quant.evaluation import evaluate as evaluate
 from .quant.grids import stack_grid as stack_grid
+from .quant.rescaling import rescale as rescale
 from .quant.sweeps import sweep as sweep
 from .quant.word_lengths import WordLengths as WordLengths
 from .quant.word_lengths import find_bits as find_bits

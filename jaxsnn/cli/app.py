@@ -47,6 +47,11 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     return app.command(short_help=str(function.__doc__).partition(". ")[0].rstrip("."))(with_groups(function))
 
 
+def _check_outputs_differ(out: Path | None, show: Show) -> None:
+    if out and show.plot and out.resolve() == show.plot.resolve():
+        raise ValueError(f"--out and --plot are both {out}; expected a name for each")
+
+
 @app.callback(invoke_without_command=True)
 def _version(wanted: Annotated[bool, Option("--version", help="Show the version and exit.")] = False) -> None:
     if wanted:
@@ -55,12 +60,14 @@ def _version(wanted: Annotated[bool, Option("--version", help="Show the version 
 
 
 @command
-def info(model: Model, json: Json = False) -> None:
-    """List a network's inputs, populations, projections and parameters."""
+def info(model: Model, numbers: Numbers, json: Json = False) -> None:
+    """List a network's inputs, populations, projections and parameters. Count the memory that they take."""
     from jaxsnn.cli.describe import describe_network
 
     opened = open_model(model)
-    Show(json)(*describe_network(opened.net, opened.decision, opened.reading))
+    Show(json)(
+        *describe_network(opened.net, opened.decision, opened.reading, numbers.arithmetic(opened.net, "float32"))
+    )
 
 
 @command
@@ -80,8 +87,7 @@ def run(
 
     if record and not out:
         raise ValueError("--record needs --out FILE to keep the variable in")
-    if out and show.plot and out.resolve() == show.plot.resolve():
-        raise ValueError(f"--out and --plot are both {out}; expected a name for each")
+    _check_outputs_differ(out, show)
     job = open_job(model, data, out, scored=True)
     if out:
         check_replaceable(out, lambda path: array_names(path)[:2] == ["version", "output"])
@@ -157,29 +163,51 @@ def bits(
     model: Model,
     data: Data,
     show: Show,
-    keep: Annotated[str, Option(metavar="LEVEL", help="What must survive: spikes, rates or decisions.")] = "spikes",
+    keep: Annotated[
+        str, Option(metavar="LEVEL", help="What must survive: spikes, rates, decisions or accuracy.")
+    ] = "spikes",
     correlation: Annotated[float, Option(help="The rate correlation that counts as kept.")] = 0.99,
     share: Annotated[float, Option(help="The share of the samples that must be kept.")] = 0.99,
+    within: Annotated[float | None, Option(metavar="POINTS", help="The accuracy that may be lost. Default: 1.")] = None,
+    fine_tune: Annotated[int, Option(metavar="EPOCHS", help="For accuracy: train on in the chosen formats.")] = 0,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Save the quantized network, as a .snn file.")] = None,
     rounding: Rounding = None,
     overflow: Overflow = None,
     backend: Backend = None,
 ) -> None:
-    """Find the shortest words that keep spikes, rates or decisions."""
+    """Find the shortest words that keep spikes, rates, decisions or accuracy.
+
+    For accuracy, each layer gets its own formats, and products are rounded to the nearest word by default.
+    """
+    from jaxsnn._util.numpy_files import array_names
     from jaxsnn.cli.job import open_job
 
-    job = open_job(model, data)
-    found = snn.find_bits(
+    _check_outputs_differ(out, show)
+    job = open_job(model, data, out, scored=keep == "accuracy")
+    if keep == "accuracy" and job.decision and job.labels is None:
+        raise ValueError("--keep accuracy needs --input with labels, such as a .npz file with an array `labels`")
+    if out:
+        check_replaceable(out, lambda path: array_names(path)[:1] == ["manifest"])
+    found: Any = snn.find_bits(
         job.net,
         job.inputs,
         keep=keep,
         correlation=correlation,
         share=share,
         decision=job.decision,
-        rounding=rounding or "floor",
+        labels=job.labels,
+        within=within,
+        fine_tune=fine_tune,
+        rounding=rounding,
         overflow=overflow or "saturate",
         progress=True,
     )
-    show(f"{job}\n{found}", found.as_dict() | job.size, found.plot)
+    saved = out and found.format is not None
+    if out and saved and hosts.is_first():
+        snn.save(found.net if keep == "accuracy" else snn.quantize(job.net, found.format), out)
+    show(f"{job}\n{found}" + f"\nSaved {out}" * bool(saved), found.as_dict() | job.size, found.plot)
+    if out and not saved:
+        raise ValueError(f"no format keeps the {keep}, so {out} was not written")
 
 
 @command

@@ -10,6 +10,7 @@ import numpy as np
 import jaxsnn as snn
 from jaxsnn._util.paths import owner_of
 from jaxsnn.cli.job import Job
+from jaxsnn.quant.costs import cost_of_run
 
 
 def table(kind: str, rows: Mapping[Any, Mapping[str, Any]]) -> str:
@@ -31,7 +32,9 @@ def _cell(value: Any) -> str:
     return "" if value is None else str(value) if str(value).isprintable() else repr(value)
 
 
-def describe_network(net: snn.Network, decision: str | None, reading: Any) -> tuple[str, dict[str, Any]]:
+def describe_network(
+    net: snn.Network, decision: str | None, reading: Any, arithmetic: Any
+) -> tuple[str, dict[str, Any]]:
     def population(p: Any) -> dict[str, Any]:
         model = p.model if net.encoding else p
         options = {f.name: vars(model)[f.name] for f in dataclasses.fields(model) if f.metadata.get("static")}
@@ -48,12 +51,14 @@ def describe_network(net: snn.Network, decision: str | None, reading: Any) -> tu
         "parameter": {path: {"min": x.min(), "max": x.max()} for path, x in net.params().items() if x.size},
     }
     neurons = sum(p.size for p in net.populations.values())
-    weights = sum(p.weights.size for p in net.projections.values())
-    title = f"{neurons:,} neurons, {weights:,} weights" + f", as words of {net.encoding}" * bool(net.encoding)
+    cost = snn.cost(net, arithmetic=arithmetic)
+    title = f"{neurons:,} neurons, {cost.weights:,} weights" + f", as words of {net.encoding}" * bool(net.encoding)
     title += f"; the output is {decision}" * bool(decision) + f"; {reading}" * bool(reading)
-    document = {"neurons": neurons, "weights": weights, "quantized": net.encoding, "output": decision}
+    document = {"neurons": neurons, **cost.as_dict(), "quantized": net.encoding, "output": decision}
     document |= {"reading": reading.as_dict()} if reading else {}
-    text = "\n\n".join([title, *(table(kind, rows) for kind, rows in parts.items() if rows)])
+    text = "\n\n".join(
+        [title, *(table(kind, rows) for kind, rows in parts.items() if rows), f"In {arithmetic}\n{cost}"]
+    )
     return text, document | {f"{kind}s": rows for kind, rows in parts.items()}
 
 
@@ -72,7 +77,8 @@ def describe_run(job: Job, run: snn.Run, arithmetic: Any) -> tuple[str, dict[str
         found["accuracy"] = job.accuracy(found["decision"])
     with np.printoptions(threshold=30, linewidth=200):
         lines = [f"{name}: {_cell(x)}{'%' * (name == 'accuracy')}" for name, x in found.items() if x is not None]
-    text = "\n".join([f"{arithmetic}, {job}", "", table("population", rows), "", *lines])
+    cost = cost_of_run(job.net, job.inputs, arithmetic, run.counts)
+    text = "\n".join([f"{arithmetic}, {job}", "", table("population", rows), "", str(cost), "", *lines])
     document = {"arithmetic": arithmetic, **job.size, "output": job.decision, "overflows": np.sum(run.overflows)}
     counts = run.counts.get(owner_of(job.decision or ""))
-    return text, document | found | {"populations": rows, "output_counts": counts}
+    return text, document | found | cost.as_dict() | {"populations": rows, "output_counts": counts}

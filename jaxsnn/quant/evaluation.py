@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxsnn._util import checks
-from jaxsnn._util.paths import owner_of
 from jaxsnn._util.reprs import short_repr
 from jaxsnn.arithmetic.base import Arithmetic
+from jaxsnn.arithmetic.names import resolve
 from jaxsnn.engine.feeds import check_inputs
 from jaxsnn.network.network import Network, require_host
 from jaxsnn.network.variables import decision_path
 from jaxsnn.quant.agreement import Report, summarize
 from jaxsnn.quant.comparison import compare
+from jaxsnn.quant.costs import Cost, cost_of_run
+from jaxsnn.quant.labelled import check_labelled
 
 _LEVELS = ("spikes_identical", "counts_identical", "rate_correlation", "same_decision", "overflows")
 _FLAGS = ("silent", "saturated", "decision_tied")
@@ -33,6 +34,7 @@ class Evaluation:
         silent, saturated, decision_tied: The flags of `Report`, which mark agreement that says little.
         overflows: How often a value left the format's range, in all samples.
         overflows_in: The same by population and input.
+        cost: The memory, and the spikes and synaptic operations per sample, of the run in the format: a `Cost`.
         report: The `Report`, with each measure for each sample: [samples].
     """
 
@@ -49,14 +51,15 @@ class Evaluation:
     decision_tied: float
     overflows: int
     overflows_in: dict[str, int]
+    cost: Cost
     report: Report = field(repr=False)
 
     __repr__ = short_repr
 
     def row(self) -> dict[str, Any]:
         """The numbers as one row of a table."""
-        numbers = {name: value for name, value in vars(self).items() if name not in ("overflows_in", "report")}
-        return numbers | {f"overflows_{name}": count for name, count in self.overflows_in.items()}
+        numbers = {name: value for name, value in vars(self).items() if name not in ("overflows_in", "cost", "report")}
+        return numbers | {f"overflows_{name}": n for name, n in self.overflows_in.items()} | self.cost.as_dict()
 
 
 def evaluate(
@@ -82,7 +85,7 @@ def evaluate(
         **options: `margins`, `lengths`, `seed`, `backend`, `chunk` and `progress`, as in `compare`.
 
     Returns:
-        An `Evaluation`: both accuracies, and how the runs agree.
+        An `Evaluation`: both accuracies, how the runs agree, and the cost.
 
     Example:
         >>> net = snn.Network({"out": snn.LIF(2)}, {"in": snn.Dense("input", "out", np.eye(2))})
@@ -92,15 +95,8 @@ def evaluate(
     """
     require_host("evaluate", net, inputs)
     path = decision_path(net, decision)
-    if path is None:
-        raise ValueError(f"the network has no single output; pass decision= one of {sorted(net.populations)}")
-    inputs = check_inputs(net, inputs, steps)
-    labels = checks.whole_numbers("labels", labels, net.sizes[owner_of(path)] - 1)
-    if not inputs.batch or labels.shape != inputs.batch:
-        raise ValueError(
-            f"labels has shape {labels.shape} and the inputs' batch {inputs.batch}; "
-            "expected inputs of [samples, steps, channels] and one label a sample"
-        )
+    inputs = check_inputs(net, inputs, steps, options.get("seed"))
+    _, labels, lengths = check_labelled(net, inputs, labels, path, options.get("lengths"))
     report = compare(net, inputs, arithmetic, decision=path, **options)
     shares = summarize(pd.DataFrame({name: getattr(report, name) for name in _LEVELS + _FLAGS}))["all"]
     agreement = ("same_decision", "rates_agree", "counts_identical", "spikes_identical", "mean_rate_correlation")
@@ -112,6 +108,7 @@ def evaluate(
         **{name: _percent(getattr(report, name)) for name in _FLAGS},
         overflows=int(shares["overflows"]),
         overflows_in={name: int(counts.sum()) for name, counts in report.overflows_in.items()},
+        cost=cost_of_run(net, inputs, resolve(arithmetic), report.counts, lengths, options.get("backend")),
         report=report,
     )
 

@@ -23,6 +23,8 @@ from jaxsnn.quant.accumulators import accumulator_bits
 from jaxsnn.quant.agreement import measure
 from jaxsnn.quant.batches import run_batch
 from jaxsnn.quant.comparison import compare
+from jaxsnn.quant.compression import Compression, compress
+from jaxsnn.quant.labelled import check_labelled
 from jaxsnn.quant.margins import require_spikes
 from jaxsnn.quant.wording import listing, plain
 
@@ -107,7 +109,10 @@ def find_bits(
     correlation: float = 0.99,
     share: float = 0.99,
     decision: str | None = None,
-    rounding: str = "floor",
+    labels: Any = None,
+    within: float | None = None,
+    fine_tune: int = 0,
+    rounding: str | None = None,
     overflow: str = "saturate",
     fraction_bits: Iterable[int] | None = None,
     steps: int | None = None,
@@ -115,21 +120,29 @@ def find_bits(
     seed: Any = None,
     backend: str | None = None,
     progress: bool = False,
-) -> WordLengths:
+) -> WordLengths | Compression:
     """Find the narrowest Qm.n that keeps the "spikes", "rates" or "decisions" of float64 on these inputs.
 
     Agreement is not monotonic in n, so every n is run from 0 up, until three in a row pass. The
     integer bits are the fewest that hold the parameters, the inputs and the float64 run's states.
 
+    With keep="accuracy", find the least memory instead. The layers are rescaled, and each gets its own formats for
+    weights, state and coefficients. Half of the samples choose them, and the other half confirm the choice.
+
     Args:
         net: The network, not quantized.
         inputs: As in `simulate`: [steps, channels] or [batch, steps, channels], `Events`, `Poisson`, a dict, or None.
         keep: Spikes must be identical in every sample. Rates and decisions must hold in a `share` of them.
+            Accuracy must stay `within` some points.
         correlation: What a sample's rate correlation must exceed.
         share: The fraction of the samples that must keep their rates or their decision.
         decision: A population, whose output decides, or a variable such as "out.u". By default the one population
             that no other hears, if there is one.
-        rounding, overflow: The rules of every format that is tried, as in `Fixed`.
+        labels: For accuracy: [batch] of each sample's right output neuron.
+        within: For accuracy: the percentage points that may be lost. By default 1.
+        fine_tune: For accuracy: so many epochs of training in the chosen formats, on the samples that chose them.
+        rounding, overflow: The rules of every format that is tried, as in `Fixed`. Rounding is by default "nearest"
+            for accuracy, and else "floor".
         fraction_bits: Run exactly these values of n instead.
         steps: How long to run, where no input tells.
         lengths: [batch] of each sample's own number of steps.
@@ -138,7 +151,7 @@ def find_bits(
         progress: Show a progress bar.
 
     Returns:
-        `WordLengths`, whose `format` is the answer.
+        `WordLengths`, whose `format` is the answer. For accuracy a `Compression`, whose `net` is.
 
     Example:
         >>> net = snn.Network({"cell": snn.LIF(1, decay=0.9, bias=0.105)})
@@ -146,8 +159,18 @@ def find_bits(
         Q2.16
     """
     require_host("find_bits", net, inputs)
-    checks.one_of("keep", keep, LEVELS)
-    Fixed("Q1.0", rounding, overflow)
+    checks.one_of("keep", keep, (*LEVELS, "accuracy"))
+    rounding = ("nearest" if keep == "accuracy" else "floor") if rounding is None else rounding
+    base = Fixed("Q16.16", rounding, overflow)
+    if keep == "accuracy":
+        if labels is None or fraction_bits is not None:
+            raise ValueError("keep='accuracy' needs labels=, and chooses the fraction_bits itself")
+        path = decision_path(net, decision)
+        data = check_labelled(net, check_inputs(net, inputs, steps, seed), labels, path, lengths)
+        within = 1.0 if within is None else within
+        return compress(net, data, str(path), within, fine_tune, base, check_request(backend), progress)
+    if labels is not None or within is not None or fine_tune:
+        raise ValueError(f"labels, within and fine-tuning are for keeping the accuracy, not the {keep}")
     if not (isinstance(correlation, numbers.Real) and -1 <= float(correlation) < 1):
         raise ValueError(f"correlation is {correlation!r}; expected a number from −1 to below 1")
     if not (isinstance(share, numbers.Real) and 0 < float(share) <= 1):

@@ -1,0 +1,47 @@
+"""What a projection's product tells of its structure, whatever its kind. All of it runs on the host, in float64."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsnn.network.projection import Projection
+
+
+def fan_out(p: Projection, sizes: Mapping[str, int], present: np.ndarray) -> np.ndarray:
+    """How many products each source takes part in, counting the weights that are `present`: [sources]."""
+    return _transposed(p, sizes, present)(np.ones(sizes[p.target]))[0]
+
+
+def channels_of_weights(p: Projection, sizes: Mapping[str, int]) -> tuple[int, np.ndarray]:
+    """The most channels into which the targets split, and each weight's channel.
+
+    Channels are equal runs of neurons that share no weight: the maps of a convolution, or else single neurons.
+    """
+    size, transposed = sizes[p.target], _transposed(p, sizes, np.ones(p.weight_shape))
+    uses = np.maximum(transposed(np.ones(size))[1], 1)
+    for count in size // (1 + np.flatnonzero(size % np.arange(1, size) == 0)):
+        channel = np.arange(size) // (size // count)
+        mean, mean_square = (transposed(channel**power)[1] / uses for power in (1, 2))
+        if np.array_equal(mean_square, mean**2):  # no weight is used by two channels
+            return int(count), mean.astype(int)
+    return 1, np.zeros(p.weight_shape, int)
+
+
+def _transposed(p: Projection, sizes: Mapping[str, int], weights: np.ndarray) -> Callable[[np.ndarray], Any]:
+    """From a number per target, to their sums per source and per weight, where every source sends 1."""
+
+    def product(signal: Any, weights: Any) -> Any:
+        wiring, ordered = p.wire(sizes[p.source], sizes[p.target], weights)
+        wiring = wiring if len(p.delays) == 1 else wiring.with_taps(np.zeros((1, len(p.delays)), np.int32))
+        return wiring.product(signal[None], ordered)[0]
+
+    pull_back = jax.jit(lambda weights, sums: jax.vjp(product, jnp.ones(sizes[p.source]), weights)[1](sums))
+
+    def transposed(per_target: np.ndarray) -> Any:
+        with jax.enable_x64(True):
+            return jax.device_get(pull_back(np.asarray(weights, float), per_target.astype(float)))
+
+    return transposed
