@@ -76,7 +76,7 @@ def cast_network(seed=0):
         "mid": snn.Dense("a", "b", r.uniform(0, 0.9, (3, 4))),
         "read": snn.Dense("b", "out", r.uniform(-0.9, 0.9, (4, 2))),
     }
-    layers = {"a.state": "UQ1.6", "b.state": "Q4.12", "out.state": "Q4.7", "in.weights": "UQ-2.8"}
+    layers = {"a.state": "UQ1.10", "b.state": "Q4.12", "out.state": "Q4.7", "in.weights": "UQ-2.8"}
     fmt = snn.Fixed("Q8.16", "nearest", layers=layers | {"b.coefficients": "UQ0.9"})
     return snn.Network(populations, projections), fmt, r.random((200, 10, 3)) < 0.5
 
@@ -136,4 +136,4 @@ def test_files_and_the_command_keep_the_formats(tmp_path, monkeypatch, capsys):
     np.testing.assert_array_equal(np.load("export/words.npz")["out_v"], words)
     layout = manifest["arrays"]["in_weights"]
     assert (layout["bits"], layout["fraction_bits"], layout["signed"]) == (6, 8, False)
-    assert (manifest["version"], manifest["populations"]["a"]["state"]) == (2, "UQ1.6")
+    assert (manifest["version"], manifest["populations"]["a"]["state"]) == (2, "UQ1.10")

@@ -30,7 +30,7 @@ class Cost:
         weights: How many are stored. A shared weight counts once.
         weight_bits: Their bits in all.
         parameter_bits: Those of thresholds, biases, decays and the like: one of each per population, per channel or
-            per neuron, whichever is the least that holds their values.
+            per neuron, whichever is the least that holds their values. Also delays that differ within a projection.
         state_bits: Those of the variables that neurons and learning rules keep, and of outputs that delays hold.
         spikes: Of all populations.
         effective_acs: Products of a weight and an input that are both not 0, where inputs are only 0, 1 or −1.
@@ -135,6 +135,7 @@ def memory_of(net: Network, arithmetic: Arithmetic) -> Cost:
         own, count = arithmetic.on_link(name, p.source, p.target), math.prod(p.weight_shape)
         weights, weight_bits = weights + count, weight_bits + count * own.word_bits("weight")
         parameter_bits += sum(map(own.word_bits, p.roles.values()))
+        parameter_bits += np.size(p.delay) * p.delays[-1].bit_length() if len(p.delays) > 1 else 0
         for side in start.synapses[name].traces if p.plastic else ():
             state_bits += own.word_bits("state") * sum(_values(trace).size for trace in side.values())
     return Cost(weights, weight_bits, parameter_bits, state_bits)
