@@ -28,7 +28,7 @@ class Formats(Numbers):
     def each(self) -> list[Numbers]:
         """Every format with every rounding rule."""
         return [
-            Numbers(**vars(self) | {"format": name, "rounding": rule})
+            Numbers(name, self.weights, self.coefficients, self.layer, rule, self.overflow)
             for name, rule in itertools.product(_items(self.format), _items(self.rounding))
         ]
 

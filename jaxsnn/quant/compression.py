@@ -128,7 +128,7 @@ def compress(
     """Search on half of the samples, and confirm on the rest. `path` decides, and `base` has the rules."""
     if not (isinstance(within, numbers.Real) and 0 <= float(within) < 100):
         raise ValueError(f"within is {within!r}; expected points of accuracy, from 0 to below 100")
-    epochs = checks.whole_number("fine_tune", fine_tune)
+    allowed, epochs = float(within), checks.whole_number("fine_tune", fine_tune)
     refuse_plastic(net, "a search for formats")
     if net.encoding is not None:
         raise ValueError("the network is already quantized; search from the original")
@@ -156,7 +156,7 @@ def compress(
 
     def passes(rung: int) -> bool:
         losses[rung] = loss = paired_loss(reference["output"], imitate(ladder[rung], search), search.labels)
-        return loss.points <= max(0, within - _MARGIN * loss.error)
+        return loss.points <= max(0, allowed - _MARGIN * loss.error)
 
     best = _last_passing(len(ladder), passes, progress)
     candidates = {rung: narrowing.candidate(ladder[rung]) for rung in sorted(losses)}
@@ -172,14 +172,14 @@ def compress(
         chosen,
         fixed,
         memory_of(chosen, fixed),
-        float(within),
+        allowed,
         searched,
         held_out,
         loss.accuracy_before,
         loss.accuracy,
         loss.points,
         loss.interval,
-        *loss.verdict(within),
+        *loss.verdict(allowed),
         pd.DataFrame(rows),
         tuple(candidates.values()),
     )

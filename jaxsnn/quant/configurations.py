@@ -1,6 +1,7 @@
 """A sweep's configurations: the network, inputs and arithmetic of each, and which of them run together."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -169,7 +170,7 @@ def _check_inputs(networks: list[Network], options: list[Any], steps: int | None
 def _rounded(arithmetic: str | Arithmetic, rule: str | None) -> Arithmetic:
     if rule is None:
         return resolve(arithmetic).without_gradients()
-    return Fixed(**vars(resolve_fixed(resolve(arithmetic).without_gradients())) | {"rounding": rule})
+    return replace(resolve_fixed(resolve(arithmetic).without_gradients()), rounding=rule)
 
 
 def _with_probability(path: str, source: Any, probability: np.ndarray) -> Poisson:

@@ -158,9 +158,9 @@ def cost_of_run(
     found = dict.fromkeys(("effective_acs", "effective_macs", "dense_operations"), 0.0)
     for p in words.projections.values():
         active, binary = sent[p.source]
-        effective = active @ fan_out(p, net.sizes, _values(p.weights) != 0)
-        found["effective_acs" if binary else "effective_macs"] += float(effective / samples)
-        found["dense_operations"] += float(fan_out(p, net.sizes, np.ones(p.weight_shape)).sum() * lengths.mean())
+        effective, dense = fan_out(p, net.sizes, _values(p.weights) != 0)
+        found["effective_acs" if binary else "effective_macs"] += float(active @ effective / samples)
+        found["dense_operations"] += float(dense.sum() * lengths.mean())
     spikes = sum(int(np.sum(each, dtype=np.int64)) for each in counts.values()) / samples
     return replace(memory_of(net, arithmetic), spikes=spikes, **found)  # type: ignore[arg-type]
 

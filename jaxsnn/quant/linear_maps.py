@@ -10,9 +10,12 @@ import numpy as np
 from jaxsnn.network.projection import Projection
 
 
-def fan_out(p: Projection, sizes: Mapping[str, int], present: np.ndarray) -> np.ndarray:
-    """How many products each source takes part in, counting the weights that are `present`: [sources]."""
-    return _transposed(p, sizes, present)(np.ones(sizes[p.target]))[0]
+def fan_out(p: Projection, sizes: Mapping[str, int], present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How many products each source takes part in: with the weights that are `present`, and with all. [sources]"""
+    if p.dense:
+        return present.sum(1), np.full(len(present), present.shape[1])
+    transposed, ones = _transposed(p, sizes), np.ones(sizes[p.target])
+    return transposed(ones, present)[0], transposed(ones)[0]
 
 
 def channels_of_weights(p: Projection, sizes: Mapping[str, int]) -> tuple[int, np.ndarray]:
@@ -20,7 +23,9 @@ def channels_of_weights(p: Projection, sizes: Mapping[str, int]) -> tuple[int, n
 
     Channels are equal runs of neurons that share no weight: the maps of a convolution, or else single neurons.
     """
-    size, transposed = sizes[p.target], _transposed(p, sizes, np.ones(p.weight_shape))
+    size, transposed = sizes[p.target], _transposed(p, sizes)
+    if p.dense:
+        return size, np.broadcast_to(np.arange(size), p.weight_shape)
     uses = np.maximum(transposed(np.ones(size))[1], 1)
     for count in size // (1 + np.flatnonzero(size % np.arange(1, size) == 0)):
         channel = np.arange(size) // (size // count)
@@ -30,7 +35,7 @@ def channels_of_weights(p: Projection, sizes: Mapping[str, int]) -> tuple[int, n
     return 1, np.zeros(p.weight_shape, int)
 
 
-def _transposed(p: Projection, sizes: Mapping[str, int], weights: np.ndarray) -> Callable[[np.ndarray], Any]:
+def _transposed(p: Projection, sizes: Mapping[str, int]) -> Callable[..., Any]:
     """From a number per target, to their sums per source and per weight, where every source sends 1."""
 
     def product(signal: Any, weights: Any) -> Any:
@@ -40,8 +45,8 @@ def _transposed(p: Projection, sizes: Mapping[str, int], weights: np.ndarray) ->
 
     pull_back = jax.jit(lambda weights, sums: jax.vjp(product, jnp.ones(sizes[p.source]), weights)[1](sums))
 
-    def transposed(per_target: np.ndarray) -> Any:
+    def transposed(per_target: np.ndarray, weights: Any = 1) -> Any:
         with jax.enable_x64(True):
-            return jax.device_get(pull_back(np.asarray(weights, float), per_target.astype(float)))
+            return jax.device_get(pull_back(np.full(p.weight_shape, weights, float), per_target.astype(float)))
 
     return transposed

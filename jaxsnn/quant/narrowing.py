@@ -58,7 +58,8 @@ class Narrowing:
     @checks.trusting()
     def candidate(self, widths: Widths) -> Candidate:
         factors = self.factors(widths)
-        params, layers = {}, {}
+        params: dict[str, np.ndarray] = {}
+        layers = {}
         for name in self.linear:
             voltages = scaled_voltages(self.net, name, factors[name])
             params |= voltages
@@ -72,7 +73,7 @@ class Narrowing:
                 count, channel = self.channels[name]
                 params[f"{name}.weights"] = weights = p.weights * factors[p.target].reshape(count, -1)[channel, 0]
                 layers[f"{name}.weights"] = _closest_format(weights, widths[name, "weights"])
-        fixed = Fixed(**vars(self.base) | {"layers": layers})
+        fixed = Fixed(self.base.state, self.base.rounding, self.base.overflow, layers=layers)
         return Candidate(clip(self.net.with_params(params), fixed), fixed)
 
     def factors(self, widths: Widths) -> dict[str, np.ndarray]:

@@ -4,7 +4,7 @@ import math
 import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 import pandas as pd
@@ -101,7 +101,11 @@ class WordLengths:
         return f"{table}\n\n" + listing(f"The narrowest format that keeps the {self.keep}: {answer}", lines)
 
 
-def find_bits(
+@overload
+def find_bits(net: Network, inputs: Any, keep: Literal["accuracy"], **options: Any) -> Compression: ...  # type: ignore[overload-overlap]
+@overload
+def find_bits(net: Network, inputs: Any = None, keep: str = "spikes", **options: Any) -> WordLengths: ...
+def find_bits(  # type: ignore[misc]
     net: Network,
     inputs: Any = None,
     keep: str = "spikes",

@@ -34,7 +34,7 @@ def fine_tuned(
     outputs = run.counts[owner_of(path)] if counted else run.means[path]
     # Rescaling has changed the outputs' unit, and the loss that trained them is unknown. So fit a softmax to them.
     gains = _GAINS / max(float(np.std(outputs, axis=-1).mean()), 1e-9)
-    gain = float(min(gains, key=lambda gain: cross_entropy(gain * outputs, data.labels).mean()))
+    gain = float(min(gains, key=lambda gain: _loss(gain, outputs, data.labels).mean()))
     thresholds = [np.abs(x).mean() for key, x in net.params().items() if key.endswith(".threshold")]
     aware = Aware(fixed, FastSigmoid(FastSigmoid.slope / (float(np.median(thresholds or 1)) or 1)))
     readout = owner_of(path) if counted else path
@@ -53,5 +53,5 @@ def fine_tuned(
     return fit(trainer, samples, epochs=epochs, batch_size=_BATCH, progress=progress).net
 
 
-def _loss(gain: float, outputs: Array, labels: Array) -> Array:
+def _loss(gain: float, outputs: Array, labels: Any) -> Array:
     return cross_entropy(gain * outputs, labels)
