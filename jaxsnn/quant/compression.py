@@ -204,7 +204,9 @@ def _harms(
         for choice in widest:
             for bits in WIDTHS[choice[1]][1:]:
                 found = outputs(widest | {choice: bits})
-                harms[choice][bits] = float(np.var(found - expected, axis=-1).mean())
+                # The spikes that move, and so this variance, grow in proportion to a rounding error. Independent
+                # errors add in squares, so it is the square that can be summed over the choices.
+                harms[choice][bits] = float(np.var(found - expected, axis=-1).mean()) ** 2
                 if np.mean(found.argmax(-1) != expected.argmax(-1)) > _RUINED:
                     break
             tick(1)

@@ -10,7 +10,6 @@ from jaxsnn._util import checks, parallel
 from jaxsnn._util.paths import field_of, owner_of
 from jaxsnn._util.pytree import evolve
 from jaxsnn.arithmetic.base import Arithmetic
-from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.names import resolve, resolve_fixed
 from jaxsnn.engine.encoding import encode
 from jaxsnn.engine.feeds import Inputs, check_inputs, check_seed
