@@ -99,8 +99,12 @@ def run(net, inputs, fmt=None, steps=None):
                 if isinstance(p, snn.LIF):
                     threshold = ar.encode(own(p.threshold))
                     spikes.append(int(free and (u > threshold if p.strict else u >= threshold)))
+                    while 0 < spikes[-1] < p.max_spikes and (
+                        u > (spikes[-1] + 1) * threshold if p.strict else u >= (spikes[-1] + 1) * threshold
+                    ):
+                        spikes[-1] += 1
                     if spikes[-1]:
-                        v[name][j] = 0 if p.reset == "zero" else ar.fit(u - threshold)
+                        v[name][j] = 0 if p.reset == "zero" else ar.fit(u - spikes[-1] * threshold)
                         free_at[name][j] = t + (0 if p.refractory is None else int(own(p.refractory)))
             sent[name].append(spikes or list(v[name]))
             traces.setdefault(f"{name}.u", []).append([ar.word(x) for x in us])

@@ -250,13 +250,14 @@ def test_a_nir_file_takes_frames_and_names_its_output(jaxsnn):
     np.testing.assert_array_equal(np.load("run.npz")["output"], SPIKES)
 
 
-def test_another_tools_file_needs_its_source_and_an_input_that_fires_once(jaxsnn):
+def test_another_tools_file_needs_its_source(jaxsnn):
     nir.write("sinabs.nir", nir.NIRGraph.from_list(nir.Linear(np.array([[0.5]])), nir.IF(np.ones(1), np.ones(1))))
     np.save("weak.npy", np.ones((4, 1), int))
     np.save("strong.npy", np.full((4, 1), 5))
     found = jaxsnn("run sinabs.nir --source sinabs --input weak.npy --json")
     assert (found["output_counts"], found["reading"]["source"]) == ([2], "sinabs")
-    for options, cause in ("", "--source"), ("--source norse", "needs --dt"), ("--source sinabs", "several spikes"):
+    assert jaxsnn("run sinabs.nir --source sinabs --input strong.npy --json")["output_counts"][0] > 4
+    for options, cause in ("", "--source"), ("--source norse", "needs --dt"):
         with pytest.raises(SystemExit, match=cause):
             jaxsnn(f"run sinabs.nir --input strong.npy {options}")
 

@@ -12,7 +12,6 @@ import jaxsnn as snn
 from jaxsnn.cli.app import main
 from jaxsnn.cli.model import Model, open_model
 from jaxsnn.io.nir.reading import import_nir
-from jaxsnn.io.nir.several_spikes import refuse_if_reached
 
 pytestmark = pytest.mark.filterwarnings("ignore:the resets 'zero'", "ignore:Norse 1.1.0 writes")
 
@@ -108,7 +107,6 @@ def test_files_from_version_0_3_0_open_unaided(name):
         ("norse-LIFBox-main", {"source": "snntorch"}, "check the source and dt"),
         ("norse-LIF", {"source": "sinabs"}, "sinabs writes no such node"),
         ("norse-LIF-main", {"source": "norse", "dt": 1e-2}, "'norse-main' for τ"),
-        ("sinabs-IAF", {"source": "sinabs"}, "could fire several spikes.*--single-spike"),
         ("snntorch-Leaky", {"source": "snntorch", "reset": {"2": "none"}}, "'2'; expected one of '1', '3'"),
         ("snntorch-Leaky", {"source": "snntorch", "reset": {"1": "soft"}}, "reset is 'soft'"),
     ],
@@ -155,16 +153,11 @@ def test_v_exactly_at_the_threshold(source, dt, r, first):
     assert spikes.argmax() == first
 
 
-def test_an_input_that_would_fire_several_spikes_is_refused():
-    graph = one_layer(nir.IF(np.ones(1), np.ones(1)), 0.75)
-    with pytest.warns(UserWarning, match="several spikes"):
-        snn.from_nir(graph, source="sinabs")
-    net, *_, reading = import_nir(graph, source="sinabs")
-    inputs = np.ones((3, 8, 1))
-    refuse_if_reached(net, inputs, reading)
-    inputs[2, 1] = 2  # v is 0.75 by then, and reaches 2.25.
-    with pytest.raises(ValueError, match="'cell' would, on this input, fire several spikes"):
-        refuse_if_reached(net, inputs, reading)
+@pytest.mark.parametrize(("single_spike", "expected"), [(False, [0, 3, 0, 1]), (True, [0, 1, 1, 1])])
+def test_sinabs_neurons_fire_several_spikes_unless_built_to_fire_one(single_spike, expected):
+    net = snn.from_nir(one_layer(nir.IF(np.ones(1), np.ones(1)), 0.75), source="sinabs", single_spike=single_spike)
+    run = snn.simulate(net, np.array([[1], [3], [1], [1]]), record="cell.spikes")
+    assert run.traces["cell.spikes"].ravel().tolist() == expected
 
 
 def test_the_command_takes_a_source_and_resets_and_reports_them(capsys):

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsnn._util.pytree import Node, is_traced
-from jaxsnn.arithmetic import wide
+from jaxsnn.arithmetic import spike_counts, wide
 from jaxsnn.arithmetic.base import Arithmetic, Function, Notes, Real, Role, Tally, Wiring
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.floats import Float
@@ -129,7 +129,8 @@ class Aware(Arithmetic):
         if isinstance(signal, Real):
             exact, shadow = Real(signal.stored.exact), signal.stored.shadow
         else:
-            exact, shadow = signal.astype(bool) if signal.dtype.kind == "f" else signal, signal
+            whole = spike_counts.count_dtype(2**weights.exact.signal_bits - 1 or 1)
+            exact, shadow = signal.astype(whole) if signal.dtype.kind == "f" else signal, signal
         # No float sum is read going forward, so the compiler keeps only its derivative.
         return Shadowed(
             self.fixed.collect(weights.exact, wiring, exact), self.floats.collect(weights.shadow, wiring, shadow)
@@ -165,6 +166,12 @@ class Aware(Arithmetic):
             return spikes
         spikes = with_surrogate(self.floats.surrogate, spikes, a.shadow - threshold.shadow)
         return spikes if enabled is None else jnp.where(enabled, spikes, 0)
+
+    def count_spikes(
+        self, a: Shadowed, threshold: Shadowed, strict: bool, enabled: Array | None, most: int, notes: Notes
+    ) -> Array:
+        counts = self.fixed.count_spikes(a.exact, threshold.exact, strict, enabled, most, notes)
+        return self.floats.with_gradient(counts, a.shadow, threshold.shadow, enabled, most)
 
     def select(self, condition: Array, a: Shadowed, b: Shadowed, gradient: bool) -> Shadowed:
         return Shadowed(

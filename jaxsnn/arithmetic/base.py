@@ -110,6 +110,10 @@ class Arithmetic(ABC):
         """Boolean, or a float where spikes carry gradients."""
         return np.dtype(bool)
 
+    def dtype_of_spikes(self, counts: np.dtype) -> np.dtype:
+        """The dtype of a population's spikes, from the one that holds their counts."""
+        return counts if self.spike_dtype == bool else self.spike_dtype
+
     @property
     def storage(self) -> str:
         """Names the stored form. Arithmetics that share it can share networks and states."""
@@ -215,6 +219,12 @@ class Arithmetic(ABC):
     @abstractmethod
     def fires(self, a: Any, threshold: Any, strict: bool, enabled: Array | None, notes: Notes) -> Array:
         """Spikes where `a` reaches the threshold, or passes it if `strict`, in the enabled neurons."""
+
+    @abstractmethod
+    def count_spikes(
+        self, a: Any, threshold: Any, strict: bool, enabled: Array | None, most: int, notes: Notes
+    ) -> Array:
+        """As `fires`, with a spike for each multiple of the threshold, up to `most`, which is 2 or more."""
 
     @abstractmethod
     def select(self, condition: Array, a: Any, b: Any, gradient: bool) -> Any:

@@ -12,7 +12,7 @@ from jax import Array
 from jaxsnn._util import checks
 from jaxsnn._util.paths import field_of
 from jaxsnn._util.pytree import Node, array_module, evolve, is_traced, static
-from jaxsnn.arithmetic import limbs, wide
+from jaxsnn.arithmetic import limbs, spike_counts, wide
 from jaxsnn.arithmetic.base import Arithmetic, Function, Notes, Real, Role, Tally, Wiring
 from jaxsnn.arithmetic.formats import Format
 from jaxsnn.arithmetic.wide import Wide
@@ -223,6 +223,12 @@ class Fixed(Arithmetic):
     def fires(self, a: Exact, threshold: Exact, strict: bool, enabled: Array | None, notes: Notes) -> Array:
         spikes = self.store(a) > self.store(threshold) if strict else self.store(a) >= self.store(threshold)
         return spikes if enabled is None else spikes & enabled
+
+    def count_spikes(
+        self, a: Exact, threshold: Exact, strict: bool, enabled: Array | None, most: int, notes: Notes
+    ) -> Array:
+        fired = self.fires(a, threshold, strict, enabled, notes)
+        return spike_counts.of_words(self.store(a), self.store(threshold), strict, most, fired)
 
     def select(self, condition: Array, a: Exact, b: Exact, gradient: bool) -> Exact:
         x, y, fraction_bits = aligned(a, b)

@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from jaxsnn._util import checks
 from jaxsnn._util.pytree import Node, evolve, is_traced, on_host
+from jaxsnn.arithmetic import spike_counts
 from jaxsnn.arithmetic.base import Arithmetic, Function, Notes, Real, Role, Wiring
 from jaxsnn.arithmetic.surrogates import FastSigmoid, Surrogate, with_surrogate
 
@@ -128,6 +129,20 @@ class Float(Arithmetic):
         if self.surrogate is not None:
             spikes = with_surrogate(self.surrogate, spikes, a - threshold)
         return spikes if enabled is None else jnp.where(enabled, spikes, jnp.zeros_like(spikes))
+
+    def count_spikes(
+        self, a: Array, threshold: Array, strict: bool, enabled: Array | None, most: int, notes: Notes
+    ) -> Array:
+        fired = a > threshold if strict else a >= threshold
+        counts = spike_counts.of_floats(a, threshold, strict, most, fired if enabled is None else fired & enabled)
+        return self.with_gradient(counts, a, threshold, enabled, most)
+
+    def with_gradient(self, counts: Array, a: Array, threshold: Array, enabled: Array | None, most: int) -> Array:
+        """Spike counts, with the surrogate around each multiple of the threshold."""
+        if self.surrogate is None:
+            return counts
+        spikes = with_surrogate(self.surrogate, counts, a - spike_counts.nearest_level(a, threshold, counts, most))
+        return spikes if enabled is None else jnp.where(enabled, spikes, 0)
 
     def select(self, condition: Array, a: Array, b: Array, gradient: bool) -> Array:
         chosen = jnp.where(condition.astype(bool), a, b)

@@ -252,6 +252,17 @@ class Interval(Arithmetic):
         notes.note("demand", demand if enabled is None else jnp.where(enabled, demand, 0))
         return spikes
 
+    def count_spikes(
+        self, a: Bounded, threshold: Bounded, strict: bool, enabled: Array | None, most: int, notes: Notes
+    ) -> Array:
+        counts = REFERENCE.count_spikes(a.value, threshold.value, strict, enabled, most, notes)
+        # Fixed point has the same count if it is on the same side of the threshold and of the two multiples around.
+        self.fires(a, threshold, strict, enabled, notes)
+        below = counts.astype(np.int32)
+        for multiple, matters in (below, below > 1), (below + 1, (below > 0) & (below < most)):
+            self.fires(a, self.multiply(self.exact(multiple, 0, 0, most), threshold, notes), strict, matters, notes)
+        return counts
+
     def select(self, condition: Array, a: Bounded, b: Bounded, gradient: bool) -> Bounded:
         parts = {key: jnp.where(condition, vars(a)[key], vars(b)[key]) for key in ("value", "error", "radius", "worst")}
         gains = dependence.selected(condition, a.gains, b.gains)

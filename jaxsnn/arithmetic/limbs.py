@@ -23,6 +23,7 @@ class Limbs(Node):
     weight_width: int = static()
     signal_width: int = static()
     signal_limbs: int = static()
+    signal_bits: int = static()
 
 
 def cut(weights: Any, weight_bits: int, signal_bits: int, wiring: Wiring) -> Limbs:
@@ -32,7 +33,7 @@ def cut(weights: Any, weight_bits: int, signal_bits: int, wiring: Wiring) -> Lim
         reach = wiring.largest_load(weights) * 2**signal_bits
         for dtype in dtypes:
             if reach < 2 ** _EXACT_BITS[dtype]:
-                return Limbs((weights.astype(dtype),), 32, 32, 1)
+                return Limbs((weights.astype(dtype),), 32, 32, 1, signal_bits)
 
     def designs(dtype: str) -> Any:
         room = _EXACT_BITS[dtype] - wiring.fan_in.bit_length()
@@ -42,7 +43,7 @@ def cut(weights: Any, weight_bits: int, signal_bits: int, wiring: Wiring) -> Lim
 
     _, dtype, weight_width, signal_width, weight_limbs, signal_limbs = min(itertools.chain(*map(designs, dtypes)))
     limbs = tuple(limb.astype(dtype) for limb in _limbs(weights, weight_width, weight_limbs))
-    return Limbs(limbs, weight_width, signal_width, signal_limbs)
+    return Limbs(limbs, weight_width, signal_width, signal_limbs, signal_bits)
 
 
 def product(limbs: Limbs, wiring: Wiring, signal: Array) -> wide.Wide:

@@ -337,6 +337,21 @@ class Ops:
     def apply(self, function: Function, *arguments: Value | float) -> Value:
         return self.fit(Value(self, self.arithmetic.apply(function, self.words(*arguments), self)))
 
+    def count_spikes(self, a: Value, threshold: Value, strict: bool, enabled: Array | None, most: int) -> Array:
+        """As `fires`, with a spike for each multiple of the threshold. `most` is the model's `max_spikes`."""
+        if most == 1:
+            return self.fires(a, threshold, strict=strict, enabled=enabled)
+        return self.arithmetic.count_spikes(self.fit(a).data, self.fit(threshold).data, strict, enabled, most, self)
+
+    def per_spike(self, spikes: Array, a: Value, most: int, gradient: bool) -> Value:
+        """`a` times the spikes that `count_spikes` gave. `gradient` lets it pass the spikes."""
+        if most == 1:
+            return self.select(spikes, a, 0.0, gradient=gradient)
+        total = self.exact(spikes.astype(np.int32), 0, 0, most) * a
+        if gradient and self.arithmetic.spike_dtype != bool:  # the two terms differ only in their gradients
+            total += self.select(spikes, a, 0.0, gradient=True) - self.select(spikes, a, 0.0)
+        return total
+
     def exceeds(self, a: Value | float, b: Value | float, strict: bool) -> Array:
         return self.arithmetic.exceeds(self.fit(a).data, self.fit(b).data, strict, self)
 

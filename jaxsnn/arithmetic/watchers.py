@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxsnn.arithmetic import spike_counts
 from jaxsnn.arithmetic.base import Notes, Tally
 from jaxsnn.arithmetic.floats import Float
 
@@ -17,6 +18,13 @@ REFERENCE = Float("float64", surrogate=None)
 class _Watcher(Float):
     dtype: str = "float64"
     surrogate: None = None
+
+    def count_spikes(
+        self, a: Array, threshold: Array, strict: bool, enabled: Array | None, most: int, notes: Notes
+    ) -> Array:
+        counts = super().count_spikes(a, threshold, strict, enabled, most, notes)
+        self.fires(a, spike_counts.nearest_level(a, threshold, counts, most), strict, enabled, notes)  # for the tallies
+        return counts
 
 
 @dataclass(frozen=True)

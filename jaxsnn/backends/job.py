@@ -143,7 +143,8 @@ def describe(
         each = _DRAW_BYTES if isinstance(feed.source, Poisson) else 8 if feed.kind is None else feed.kind.itemsize
         buffer_bytes += feed.channels * each * samples * copies
     for path, neurons in watch.traces.items():
-        each = (program.arithmetic.spike_dtype.itemsize if field_of(path) == "spikes" else 8) * samples * copies
+        spikes = program.arithmetic.dtype_of_spikes(program.populations[owner_of(path)].count_dtype)
+        each = (spikes.itemsize if field_of(path) == "spikes" else 8) * samples * copies
         host_bytes += each * (sizes[owner_of(path)] if neurons is None else len(neurons))
         buffer_bytes += each * sizes[owner_of(path)]  # such a kernel records whole populations
     return Job(

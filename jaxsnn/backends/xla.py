@@ -29,5 +29,6 @@ class Xla(Backend):
     def count(self, population: str, counts: Array, spikes: Array) -> Array:
         if spikes.dtype.kind == "f":
             return counts + spikes.sum(0)
-        narrow = jnp.uint8 if len(spikes) < 256 else jnp.int32  # bytes are summed several times faster
-        return counts + jnp.sum(spikes.astype(bool), axis=0, dtype=narrow).astype(counts.dtype)
+        narrow = jnp.uint8 if spikes.dtype == bool and len(spikes) < 256 else jnp.int32  # bytes are summed far faster
+        spikes = spikes if spikes.dtype.kind == "u" else spikes.astype(bool)
+        return counts + jnp.sum(spikes, axis=0, dtype=narrow).astype(counts.dtype)

@@ -86,10 +86,6 @@ def open_job(model: Model, data: Data, out: Path | None = None, scored: bool = F
         arrays, labels = _read_input(data.input, data, shapes, dt)
         inputs = check_inputs(net, arrays, None)
         labels = _output_neurons(data.input, labels, net, decision) if scored and labels is not None else None
-    if reading:
-        from jaxsnn.io.nir.several_spikes import refuse_if_reached
-
-        refuse_if_reached(net, inputs, reading)
     return Job(net, inputs, decision, labels, reading)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsnn.drivers.recording import Digest, SpikeHash
+from jaxsnn.drivers.recording import Digest, SpikeHash, spike_positions
 from jaxsnn.drivers.simulation import Run
 from jaxsnn.network.events import Events
 
@@ -44,5 +44,5 @@ def _digest(spikes: Any) -> str:
         raster = np.moveaxis(np.asarray(spikes), -2, 0)
         steps = max(1, _VALUES_AT_ONCE // max(1, stream.per_step))
         for start in range(0, len(raster), steps):
-            stream.add(start, np.flatnonzero(raster[start : start + steps]))
+            stream.add(start, spike_positions(raster[start : start + steps]))
     return stream.hash.hexdigest()

@@ -65,6 +65,12 @@ def check_memory(sizes: dict[str, int]) -> None:
     memory.check_memory(sum(sizes.values()), what, advice, on_device=not on_host())
 
 
+def spike_positions(raster: np.ndarray) -> np.ndarray:
+    """The flat position of each spike. Several spikes in one place repeat it."""
+    positions = np.flatnonzero(raster)
+    return positions if raster.dtype == bool else positions.repeat(raster.flat[positions].astype(int))
+
+
 class SpikeHash:
     """SHA-256 over a spike train's shape and then its spikes. docs/numerics.md gives the layout."""
 
@@ -93,7 +99,7 @@ class Recorder:
             rows = self.raster[..., start : start + len(segment), :]
             rows[..., slice(None) if columns is None else columns] = np.moveaxis(segment, 0, -2)
             return
-        positions = np.flatnonzero(segment)
+        positions = spike_positions(segment)
         if columns is not None:
             positions = positions // len(columns) * self.shape[-1] + columns[positions % len(columns)]
         if self.record.form == "digest":

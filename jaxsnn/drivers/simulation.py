@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxsnn._util import checks
 from jaxsnn._util.console import progress_bar
+from jaxsnn._util.paths import owner_of
 from jaxsnn._util.pytree import Node, array_module, evolve, is_traced, on_host, static
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.backends.job import Request, check_request
@@ -140,7 +141,7 @@ def simulate(
         shapes = {path: recording.shape_of(net, r, inputs.batch, inputs.steps) for path, r in records.items()}
         pure = not on_host() or is_traced((net, inputs, state, watch))
         running = arithmetic if pure else arithmetic.without_gradients()
-        sizes = {p: math.prod(shapes[p]) * _itemsize(p, running) for p, r in records.items() if r.form == "dense"}
+        sizes = {p: math.prod(shapes[p]) * _itemsize(p, net, running) for p, r in records.items() if r.form == "dense"}
         recording.check_memory(sizes)
         setup, start = lanes.prepare([encode(net, running)], inputs, watch, state)
         clock = start.lanes[0].state.clock
@@ -151,7 +152,7 @@ def simulate(
         else:
             recorders = {path: recording.Recorder(records[path], shapes[path]) for path in records}
             end, traces = _run_on_host(setup, start, inputs.steps, request, recorders, progress)
-        return _result(end.lanes[0], state, traces, watch, inputs.steps, arithmetic, dt_of(net))
+        return _result(net, end.lanes[0], state, traces, watch, inputs.steps, arithmetic, dt_of(net))
 
 
 def init(
@@ -251,9 +252,10 @@ def _check_means(net: Network, mean: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(paths)))
 
 
-def _itemsize(path: str, arithmetic: Arithmetic) -> int:
-    spikes = path.endswith(".spikes")
-    return (arithmetic.spike_dtype if spikes else arithmetic.observe(arithmetic.encode(np.zeros(()))).dtype).itemsize
+def _itemsize(path: str, net: Network, arithmetic: Arithmetic) -> int:
+    if not path.endswith(".spikes"):
+        return arithmetic.observe(arithmetic.encode(np.zeros(()))).dtype.itemsize
+    return arithmetic.dtype_of_spikes(net.populations[owner_of(path)].count_dtype).itemsize
 
 
 def _run_traced(
@@ -286,6 +288,7 @@ def _run_on_host(
 
 
 def _result(
+    net: Network,
     lane: lanes.Lane,
     before: State | None,
     traces: dict[str, Any],
@@ -308,7 +311,9 @@ def _result(
         }
     # A state like `init`'s can be the carry of a user's scan, but a vast delay buffer is better left boolean.
     vast = sum(past.size for past in jax.tree.leaves(lane.state.history)) > _VAST_HISTORY
-    state = evolve(lane.state, arithmetic=arithmetic) if vast else states.adopted(lane.state, arithmetic)
+    state = (
+        evolve(lane.state, arithmetic=arithmetic) if vast else states.adopted(lane.state, net.populations, arithmetic)
+    )
     recorded_neurons = {path: neurons for path, neurons in watch.traces.items() if neurons is not None}
     return Run(lane.counts, traces, means, overflows, state, steps, dt, watch.lengths, recorded_neurons, state.weights)
 

@@ -33,6 +33,10 @@ class Encoded(Node):
     def output(self) -> str:
         return self.model.output
 
+    @property
+    def count_dtype(self) -> np.dtype:
+        return self.model.count_dtype
+
     def subset(self, neurons: slice | np.ndarray) -> "Encoded":
         """The population of only these neurons."""
         return evolve(take_neurons(self, self.size, neurons), size=len(np.arange(self.size)[neurons]))

@@ -132,7 +132,7 @@ def _lane(
     fresh = states.start(net, arithmetic, batch, fed, inputs.key)
     if state is not None:
         states.check_fits(state, fresh)
-    state = fresh if state is None else states.adopted(state, arithmetic)
+    state = fresh if state is None else states.adopted(state, net.populations, arithmetic)
     state = state if inputs.seed is None else evolve(state, key=fresh.key)
     feeds, history, tallies = {}, dict(state.history), dict(state.tallies)
     for name, channels, _ in net.inputs:

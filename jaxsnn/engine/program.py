@@ -87,7 +87,7 @@ class _OnBackend:
 def build(net: Network, arithmetic: Arithmetic, input_kinds: Mapping[str, np.dtype | None]) -> Program:
     """From an encoded network. `input_kinds` has the `Kind` of each input's feed."""
     models = {name: population.model for name, population in net.populations.items()}
-    kinds = {name: np.dtype(bool) if model.output == "spikes" else None for name, model in models.items()}
+    kinds = {name: p.count_dtype if p.output == "spikes" else None for name, p in net.populations.items()}
     kinds.update(input_kinds)
     sizes = net.sizes
     links = {}

@@ -152,20 +152,20 @@ def check_fits(state: State, fresh: State) -> None:
             raise ValueError(f"in the state, {name} has shape {given.get(name)}; this run expects {expected.get(name)}")
 
 
-def adopted(state: State, arithmetic: Arithmetic) -> State:
-    """The same state for an arithmetic with the same storage, whose spikes may have another dtype."""
-    dtype = arithmetic.spike_dtype
+def adopted(state: State, populations: Mapping[str, Any], arithmetic: Arithmetic) -> State:
+    """The same state for an arithmetic with the same storage. Its spikes may change dtype."""
+    dtypes = {name: arithmetic.dtype_of_spikes(population.count_dtype) for name, population in populations.items()}
     history = {
-        source: evolve(ring, rows=ring.rows.astype(dtype))
+        source: evolve(ring, rows=ring.rows.astype(dtypes[source]))
         for source, ring in state.history.items()
-        if source in state.variables and not isinstance(ring.rows, Real) and ring.rows.dtype != dtype
+        if source in dtypes and not isinstance(ring.rows, Real) and ring.rows.dtype != dtypes[source]
     }
     return evolve(state, history=state.history | history, arithmetic=arithmetic)
 
 
 def _silence(population: Encoded, arithmetic: Arithmetic, shape: tuple[int, ...]) -> Signal:
     if population.output == "spikes":
-        return np.zeros(shape, arithmetic.spike_dtype)
+        return np.zeros(shape, arithmetic.dtype_of_spikes(population.count_dtype))
     return Real(_broadcast(arithmetic.encode(np.zeros(())), shape))
 
 

@@ -32,6 +32,7 @@ class AdaptiveLIF(LIF):
         reset: "zero", "subtract", "subtract_late", "subtract_raised" or "none", as `Spiking` defines them.
         strict: The threshold must be passed, not only reached.
         reset_gradient: Gradients pass through the reset.
+        max_spikes: The most spikes in a step. Above 1, a neuron fires ⌊u / threshold⌋, and subtracts each.
 
     Returns:
         A population that sends spikes, and has the variables u, v and w.
@@ -47,5 +48,5 @@ class AdaptiveLIF(LIF):
 
     def step(self, ops: Ops, c: SimpleNamespace, state: SimpleNamespace, inputs: SimpleNamespace) -> Mapping[str, Any]:
         results = super().step(ops, c, state, SimpleNamespace(current=inputs.current - state.w))
-        jump = ops.select(results["spikes"], c.jump, 0.0, gradient=True)
+        jump = ops.per_spike(results["spikes"], c.jump, self.max_spikes, gradient=True)
         return {**results, "w": ops.fit(c.adaptation_decay * state.w + c.coupling * results["v"] + jump)}

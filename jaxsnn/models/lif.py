@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
+from jaxsnn._util import checks
+from jaxsnn._util.pytree import is_traced
 from jaxsnn.arithmetic.ops import Ops, Value
+from jaxsnn.arithmetic.spike_counts import MAX_SPIKES
 from jaxsnn.network.neuron import Countdown, Neuron, Parameter, initial_values, option, parameter
 
 
@@ -33,6 +36,7 @@ class Spiking(_Membrane):
             "none" leaves v as it is.
         strict: The threshold must be passed, not only reached.
         reset_gradient: Gradients pass through the reset.
+        max_spikes: The most spikes in a step. Above 1, a neuron fires ⌊u / threshold⌋, and subtracts each.
 
     Returns:
         A population, once a subclass gives it a `step` that ends with `fire`.
@@ -44,11 +48,21 @@ class Spiking(_Membrane):
     reset: str = option(default="zero", choices=("zero", "subtract", "subtract_late", "subtract_raised", "none"))
     strict: bool = option(default=False)
     reset_gradient: bool = option(default=False)
+    max_spikes: int = option(default=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.reset_value is not None and self.reset != "zero":
             raise ValueError(f"{type(self).__name__} has a reset_value, which reset={self.reset!r} would not use")
+        name = type(self).__name__
+        vars(self)["max_spikes"] = checks.whole_number(f"{name} max_spikes", self.max_spikes, 1, MAX_SPIKES)
+        if self.max_spikes > 1 and not is_traced(self.threshold):
+            expected = "a positive number, whose multiples count the spikes"
+            checks.refuse_where(f"{name} threshold", self.threshold, self.threshold <= 0, expected)
+
+    @property
+    def most_spikes(self) -> int:
+        return self.max_spikes
 
     def start(self, c: SimpleNamespace) -> Mapping[str, Any]:
         kept = {**super().start(c), "owed": 0.0} if self.reset == "subtract_late" else super().start(c)
@@ -73,14 +87,14 @@ class Spiking(_Membrane):
         if self.reset == "subtract_raised":
             still_past = ops.fires(state.v, c.threshold, strict=self.strict)
             compared = ops.fit(u - ops.select(still_past, c.threshold, 0.0))
-        spikes = ops.fires(compared, c.threshold, strict=self.strict, enabled=free)
+        spikes = ops.count_spikes(compared, c.threshold, self.strict, free, self.max_spikes)
         results: dict[str, Any] = {"u": compared, "spikes": spikes}
         if self.reset == "none":
             results["v"] = u
         elif self.reset == "zero":
             results["v"] = ops.select(spikes, vars(c).get("reset_value", 0.0), u, gradient=self.reset_gradient)
         else:
-            owed = ops.select(spikes, c.threshold, 0.0, gradient=self.reset_gradient)
+            owed = ops.per_spike(spikes, c.threshold, self.max_spikes, self.reset_gradient)
             results |= {"v": u, "owed": owed} if self.reset == "subtract_late" else {"v": ops.fit(u - owed)}
         return results if free is None else {**results, "countdown": state.countdown.after(spikes, c.refractory)}
 
@@ -99,6 +113,7 @@ class LIF(Spiking):
         reset: "zero", "subtract", "subtract_late", "subtract_raised" or "none", as `Spiking` defines them.
         strict: The threshold must be passed, not only reached.
         reset_gradient: Gradients pass through the reset.
+        max_spikes: The most spikes in a step. Above 1, a neuron fires ⌊u / threshold⌋, and subtracts each.
 
     Returns:
         A population that sends spikes, and has the variables u and v.

@@ -75,6 +75,10 @@ class Network(Node):
             for end in (projection.source, projection.target) if projection.plastic else ():
                 if end in populations and populations[end].output != "spikes":
                     raise ValueError(f"projection {name!r} learns from spikes, and population {end!r} sends none")
+                if end in populations and populations[end].most_spikes > 1:
+                    raise ValueError(
+                        f"projection {name!r} learns from single spikes, and {end!r} has max_spikes above 1"
+                    )
         found = tuple(_input(name, declared[name], projections.values()) for name in sorted(declared))
         vars(self).update(populations=populations, projections=projections, inputs=found, encoding=None)
         sizes = self.sizes

@@ -6,12 +6,14 @@ from types import SimpleNamespace
 from typing import Any, ClassVar, Literal, NamedTuple, dataclass_transform
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxsnn._util import checks
 from jaxsnn._util.pytree import Node, is_traced, static
 from jaxsnn.arithmetic.base import Role
 from jaxsnn.arithmetic.ops import Ops, explaining_mistakes
+from jaxsnn.arithmetic.spike_counts import count_dtype
 
 Parameter = Any  # one number, or one per neuron
 _LARGEST_DECAY = 1.5  # training may leave a decay a little above 1, while a time constant in steps is seldom below 2
@@ -125,6 +127,16 @@ class Neuron(Node):
             vars(self)[field.name] = value
             if checks.by_hand():
                 self.check_plausible(field.name)
+
+    @property
+    def most_spikes(self) -> int:
+        """How many spikes a neuron may fire in one step."""
+        return 1
+
+    @property
+    def count_dtype(self) -> np.dtype:
+        """That of its spikes, where they carry no gradient."""
+        return count_dtype(self.most_spikes)
 
     def check_plausible(self, name: str) -> None:
         """Refuse a value of the parameter `name` that can only be a slip of the hand."""

@@ -21,10 +21,11 @@ def accumulator_bits(net: Network, inputs: Inputs, fmt: Fixed) -> int:
     fit before they are rounded. Weights are in the state's format.
     """
     sizes, word = net.sizes, -fmt.state.low
-    peaks = {name: 1 if population.output == "spikes" else None for name, population in net.populations.items()}
+    encoded = encode(net, fmt)
+    peaks = {name: p.model.most_spikes if p.output == "spikes" else None for name, p in encoded.populations.items()}
     peaks |= {name: _highest_count(source, fmt) for name, source in inputs.sources.items()}
     sums, products = dict.fromkeys(net.populations, 2 * word), [0]
-    for p in encode(net, fmt).projections.values():
+    for p in encoded.projections.values():
         largest = functools.reduce(np.maximum, (np.abs(x, dtype=np.int64) for x in p.extreme_weights()))
         wiring, weights = p.wire(sizes[p.source], sizes[p.target], largest)
         load, peak = int(wiring.largest_load(weights)), peaks[p.source]

@@ -77,7 +77,7 @@ class OwnMeasure:
         traces = {}
         for path, record in self.records.items():
             shape = self.steps, configurations, *self.batch, recording.shape_of(self.net, record, (), self.steps)[-1]
-            traces[path] = np.zeros(shape, bool if _is_spikes(path) else np.float64)
+            traces[path] = np.zeros(shape, self._dtype(path))
         return traces
 
     def columns(self, lane: Lane, traces: Traces) -> Columns:
@@ -98,6 +98,9 @@ class OwnMeasure:
         )
         return {name: np.asarray(x).reshape(leading) for name, x in zip(self.names, self._of_runs(batch), strict=True)}
 
+    def _dtype(self, path: str) -> Any:
+        return self.net.populations[owner_of(path)].count_dtype if _is_spikes(path) else np.float64
+
     def _run(self, counts: Any, traces: Any, means: Any, overflows: Any, weights: Any) -> Run:
         return Run(counts, traces, means, overflows, None, self.steps, weights=weights)  # type: ignore[arg-type]
 
@@ -116,7 +119,7 @@ class OwnMeasure:
         traces = {p: reals(p, *recording.shape_of(self.net, r, (), self.steps)) for p, r in self.records.items()}
         return self._run(
             {name: counts(name, sizes[name]) for name in spiking},
-            {path: x > 0 if _is_spikes(path) else x for path, x in traces.items()},
+            {path: (x > 0).astype(self._dtype(path)) if _is_spikes(path) else x for path, x in traces.items()},
             {path: reals(f"mean {path}", sizes[owner_of(path)]) for path in self.watch.means},
             {name: counts(name) for name in [*sizes, *(f"{p}.{side}" for p in plastic for side in SIDES)]},
             {name: reals(name, *p.weight_shape) for name, p in plastic.items()},

@@ -92,7 +92,7 @@ class PartKernels(Xla):
 
 
 def _count_step(nothing: Any, counts: Array, spikes: Array) -> tuple[Array, Any]:
-    return counts + spikes.astype(bool).astype(counts.dtype), ()
+    return counts + (spikes if spikes.dtype.kind in "uf" else spikes.astype(bool)).astype(counts.dtype), ()
 
 
 def _map_rows(function: Any, shared: Any, rows: Array, differentiable: bool, device: Device) -> Array:

@@ -71,6 +71,8 @@ class _Countdown(Countdown):
 class _Text:
     """As much of an arithmetic as `Ops` calls. Its values are expressions."""
 
+    spike_dtype = bool
+
     def __init__(self, fixed: Fixed, tables: dict[Table, str]) -> None:
         self.fixed, self.tables = fixed, tables
         self.lines: dict[str, str] = {}
@@ -103,6 +105,13 @@ class _Text:
 
     def fires(self, a: str, threshold: str, strict: bool, enabled: str | None, notes: Any) -> _Mask:
         return _Mask(self.named(f"{a} {'>' if strict else '>='} {threshold}" + (f" and {enabled}" if enabled else "")))
+
+    def count_spikes(self, a: str, threshold: str, strict: bool, enabled: str | None, most: int, notes: Any) -> _Mask:
+        count = f"sum({a} {'>' if strict else '>='} k * {threshold} for k in range(1, {most + 1}))"
+        return _Mask(self.named(count + (f" if {enabled} else 0" if enabled else "")))
+
+    def exact(self, integers: str, fraction_bits: int, low: int, high: int) -> str:
+        return integers
 
     def select(self, condition: str, a: str, b: str, gradient: bool) -> str:
         return self.named(f"{a} if {condition} else {b}")

@@ -78,6 +78,7 @@ def discretize(
             fields["initial_v"] = read(start[0])
     if name in reading.resets:
         options = {"strict": bool(node.notes.get("strict", reading.tool.strict)), **_reset(name, nodes, reading)}
+        options["max_spikes"] = int(node.notes.get("max_spikes", reading.max_spikes))
         # `to_nir` writes a threshold that need only be reached as the number just below it.
         lowered = "strict" in node.notes and not options["strict"]
         fields["threshold"] = np.nextafter(read("v_threshold"), np.inf) if lowered else read("v_threshold")

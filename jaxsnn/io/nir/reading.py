@@ -15,7 +15,6 @@ from jaxsnn.io.nir.graph import MAX_CONNECTIONS, MAX_VALUES, GraphNode, check_si
 from jaxsnn.io.nir.layers import LAYERS, Layer, Matrix
 from jaxsnn.io.nir.neurons import NEURONS, discretize, neuron_shape, without_round_off
 from jaxsnn.io.nir.settings import Reading, Resets, choose_reading
-from jaxsnn.io.nir.several_spikes import refuse_if_possible
 from jaxsnn.models.lif import Leaky
 from jaxsnn.network.network import Network
 from jaxsnn.network.neuron import Neuron
@@ -69,15 +68,7 @@ def from_nir(
     Returns:
         A network whose populations and inputs have the names of their nodes.
     """
-    imported = import_nir(graph, dt, reset, source=source, single_spike=single_spike)
-    if names := imported.reading.several_spikes:
-        warnings.warn(
-            f"{imported.reading.source} fires several spikes in a step where u reaches twice the threshold, and "
-            f"jaxsnn fires one; record u of {', '.join(map(repr, names))} to check that your input stays below "
-            "that, or pass single_spike=True if the neurons were built to fire once",
-            stacklevel=2,
-        )
-    return imported.net
+    return import_nir(graph, dt, reset, source=source, single_spike=single_spike).net
 
 
 def import_nir(
@@ -129,8 +120,6 @@ def import_nir(
             links[name] = _weighted([term for term in signal if term[:2] != (None, 0)], gain, sizes)
     inputs = {name: layer.shape for name, layer in layers.items() if nodes[name].kind == "Input"}
     net = _connect(populations, links, inputs)
-    if reading.tool.several_spikes == "refuse":
-        refuse_if_possible(net, reading)
     if reading.source == "jaxsnn" and "source" in written.metadata:
         net = without_round_off(net)
     return Imported(net, inputs, outputs, reading)

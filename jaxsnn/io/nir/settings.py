@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxsnn._util import checks
+from jaxsnn.arithmetic.spike_counts import MAX_SPIKES
 from jaxsnn.io.nir.graph import Graph, GraphNode, naming
 from jaxsnn.io.nir.sources import SOURCES, Source
 
@@ -45,9 +46,9 @@ class Reading:
         return SOURCES[self.source]
 
     @property
-    def several_spikes(self) -> list[str]:
-        """The nodes that the tool would let fire more than once in a step."""
-        return list(self.resets) if self.tool.several_spikes and not self.single_spike else []
+    def max_spikes(self) -> int:
+        """How many spikes a neuron may fire in a step."""
+        return MAX_SPIKES if self.tool.several_spikes and not self.single_spike else 1
 
     def as_dict(self) -> dict[str, Any]:
         name, _, version = self.source.partition("-")

@@ -4,7 +4,7 @@ A neuron has one or two leaky stages, the current and the membrane. Each takes t
 """
 
 from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -92,8 +92,7 @@ class Source(NamedTuple):
     reset: str = "zero"  # of IF and LIF nodes
     cuba_reset: str = "zero"
     start: tuple[str, ...] = ()  # v starts at the first of these fields that a node has, or else at 0
-    # Its neurons fire ⌊v / threshold⌋ spikes in a step. Weights that allow that are refused, or runs are checked.
-    several_spikes: Literal["refuse", "check"] | None = None
+    several_spikes: bool = False  # its neurons fire ⌊v / threshold⌋ spikes in a step
     repair: Callable[[dict[str, GraphNode]], dict[str, GraphNode]] = dict  # of the graph that it writes
 
 
@@ -130,7 +129,7 @@ SOURCES = {
         strict=False,
         reset="subtract",
         cuba_reset="subtract",
-        several_spikes="check",
+        several_spikes=True,
         repair=drop_sample_axes,
     ),
     "sinabs": Source(
@@ -138,7 +137,7 @@ SOURCES = {
         dt=1.0,
         strict=False,
         reset="subtract",
-        several_spikes="refuse",
+        several_spikes=True,
         repair=drop_sample_axes,
     ),
     "spyx": Source(

@@ -38,7 +38,7 @@ def to_nir(
         dt: The length of a step in seconds. snnTorch reads every file at 1e-4.
         path: A file to write the graph to.
         outputs: The populations that get an Output node. By default, the one that no other hears.
-        ignore_reset: Write any reset as NIR's reset to zero. Only `from_nir` puts it back by itself.
+        ignore_reset: Write any reset as NIR's reset to zero, with single spikes. Only `from_nir` puts them back.
 
     Returns:
         The graph. Its metadata records `dt` and the writer, so `from_nir` needs neither.
@@ -124,10 +124,12 @@ def _neuron(model: Any, shape: tuple[int, ...], dt: float, ignore_reset: bool) -
             raise ValueError("NIR has no refractory period")
         if model.reset != "zero" and not ignore_reset:
             raise ValueError(f"NIR has no {model.reset!r} reset; ignore_reset=True writes it as a reset to zero")
+        if model.max_spikes > 1 and not ignore_reset:
+            raise ValueError("NIR has no max_spikes; ignore_reset=True writes a neuron that fires once in a step")
         # NIR fires on v > threshold. Reaching a number is passing the one just below it.
         threshold = p["threshold"] if model.strict else np.nextafter(p["threshold"], -np.inf)
         fields, kind = {"v_threshold": threshold, "v_reset": p.get("reset_value", zeros)}, "LIF"
-        fields["metadata"] = {"jaxsnn": {"reset": model.reset, "strict": model.strict}}
+        fields["metadata"] = {"jaxsnn": {"reset": model.reset, "strict": model.strict, "max_spikes": model.max_spikes}}
 
     def time_constant(name: str) -> np.ndarray:
         checks.refuse_where(name, p[name], (p[name] < 0) | (p[name] >= 1), "from 0 to below 1, which has a finite τ")
