@@ -160,6 +160,14 @@ def test_sinabs_neurons_fire_several_spikes_unless_built_to_fire_one(single_spik
     assert run.traces["cell.spikes"].ravel().tolist() == expected
 
 
+def test_a_floor_under_v_is_given_since_no_file_holds_it(capsys):
+    nir.write("model.nir", one_layer(nir.IF(np.ones(1), np.ones(1)), 1.0))
+    np.save("x.npy", np.array([[-3.0], [3.5]]))
+    for option, spikes in ("", [0]), ("--min-v -1", [2]):
+        main(f"run model.nir --source sinabs --input x.npy --json {option}".split())
+        assert json.loads(capsys.readouterr().out)["output_counts"] == spikes
+
+
 def test_the_command_takes_a_source_and_resets_and_reports_them(capsys):
     inputs, expected = recorded("snntorch-Leaky-readout")
     np.save("x.npy", inputs)

@@ -41,6 +41,10 @@ class Model:
     single_spike: Annotated[
         bool, Option("--single-spike", help="The Sinabs or Rockpool neurons were built to fire at most once in a step.")
     ] = False
+    min_v: Annotated[
+        float | None,
+        Option(metavar="V", help="A floor under v in a .nir file's spiking neurons: -1 if Sinabs converted an ANN."),
+    ] = None
     decision: Annotated[
         str | None,
         Option(metavar="NAME", help="The output population, or a variable such as out.u. Default: the last layer."),
@@ -65,6 +69,7 @@ def open_model(model: Model) -> OpenedModel:
         raise ValueError("name a MODEL: a network that snn.save wrote, or a .nir file")
     if path.suffix.lower() != ".nir" and not h5py.is_hdf5(path):
         nir_options = {"--source": model.source, "--reset": model.reset, "--single-spike": model.single_spike}
+        nir_options["--min-v"] = model.min_v is not None
         if given := [name for name, value in nir_options.items() if value]:
             raise ValueError(f"{given[0]} is for .nir files; {path} keeps its own neurons")
         net = snn.load(path)
@@ -73,7 +78,12 @@ def open_model(model: Model) -> OpenedModel:
     from jaxsnn.io.nir.reading import import_nir
 
     net, frames, outputs, reading = import_nir(
-        path, model.dt, _resets(model.reset or []), source=model.source, single_spike=model.single_spike
+        path,
+        model.dt,
+        _resets(model.reset or []),
+        source=model.source,
+        single_spike=model.single_spike,
+        min_v=model.min_v,
     )
     decision = decision_path(net, model.decision or (outputs[0] if len(outputs) == 1 else None))
     # The dt of 1 that Sinabs and Spyx write counts steps. Taken as a second, it would bin a recording wrongly.

@@ -32,6 +32,7 @@ class AdaptiveLIF(LIF):
         reset: "zero", "subtract", "subtract_late", "subtract_raised" or "none", as `Spiking` defines them.
         strict: The threshold must be passed, not only reached.
         reset_gradient: Gradients pass through the reset.
+        min_v: v is kept at or above it, after the reset. None is no floor.
         max_spikes: The most spikes in a step. Above 1, a neuron fires ⌊u / threshold⌋, and subtracts each.
 
     Returns:

@@ -36,6 +36,7 @@ class Spiking(_Membrane):
             "none" leaves v as it is.
         strict: The threshold must be passed, not only reached.
         reset_gradient: Gradients pass through the reset.
+        min_v: v is kept at or above it, after the reset. None is no floor.
         max_spikes: The most spikes in a step. Above 1, a neuron fires ⌊u / threshold⌋, and subtracts each.
 
     Returns:
@@ -45,6 +46,7 @@ class Spiking(_Membrane):
     threshold: Parameter = parameter("state", default=1.0)
     refractory: Parameter = parameter("steps", default=None)
     reset_value: Parameter = parameter("state", default=None)
+    min_v: Parameter = parameter("state", default=None)
     reset: str = option(default="zero", choices=("zero", "subtract", "subtract_late", "subtract_raised", "none"))
     strict: bool = option(default=False)
     reset_gradient: bool = option(default=False)
@@ -96,6 +98,8 @@ class Spiking(_Membrane):
         else:
             owed = ops.per_spike(spikes, c.threshold, self.max_spikes, self.reset_gradient)
             results |= {"v": u, "owed": owed} if self.reset == "subtract_late" else {"v": ops.fit(u - owed)}
+        if "min_v" in vars(c):
+            results["v"] = ops.maximum(results["v"], c.min_v)
         return results if free is None else {**results, "countdown": state.countdown.after(spikes, c.refractory)}
 
 
@@ -113,6 +117,7 @@ class LIF(Spiking):
         reset: "zero", "subtract", "subtract_late", "subtract_raised" or "none", as `Spiking` defines them.
         strict: The threshold must be passed, not only reached.
         reset_gradient: Gradients pass through the reset.
+        min_v: v is kept at or above it, after the reset. None is no floor.
         max_spikes: The most spikes in a step. Above 1, a neuron fires ⌊u / threshold⌋, and subtracts each.
 
     Returns:

@@ -82,6 +82,8 @@ def discretize(
         # `to_nir` writes a threshold that need only be reached as the number just below it.
         lowered = "strict" in node.notes and not options["strict"]
         fields["threshold"] = np.nextafter(read("v_threshold"), np.inf) if lowered else read("v_threshold")
+        if reading.min_v is not None:
+            fields["min_v"] = np.full(1, reading.min_v)
         if options["reset"] == "zero" and read("v_reset").any():
             fields["reset_value"] = read("v_reset")
         if reading.source == "norse-1.1.0" and reading.resets[name] == "zero" and np.any(read("v_threshold") < 0):

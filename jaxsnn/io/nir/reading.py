@@ -50,6 +50,7 @@ def from_nir(
     *,
     source: str | None = None,
     single_spike: bool = False,
+    min_v: float | None = None,
 ) -> Network:
     """The network of a NIR graph, with the neurons of the tool that wrote it.
 
@@ -64,11 +65,13 @@ def from_nir(
             "spikingjelly", or "nir" for NIR's own equations. It is needed unless the metadata names it, as
             that of `to_nir` does, or `reset` is one of snnTorch's.
         single_spike: The Sinabs or Rockpool neurons were built to fire at most once in a step.
+        min_v: A floor under v in every spiking neuron, which a file can't record. It is −1 in a network that Sinabs's
+            `from_model` converted.
 
     Returns:
         A network whose populations and inputs have the names of their nodes.
     """
-    return import_nir(graph, dt, reset, source=source, single_spike=single_spike).net
+    return import_nir(graph, dt, reset, source=source, single_spike=single_spike, min_v=min_v).net
 
 
 def import_nir(
@@ -78,6 +81,7 @@ def import_nir(
     *,
     source: str | None = None,
     single_spike: bool = False,
+    min_v: float | None = None,
 ) -> Imported:
     """`from_nir`, and what else the command needs to know about the graph.
 
@@ -87,6 +91,7 @@ def import_nir(
         reset: As in `from_nir`.
         source: As in `from_nir`.
         single_spike: As in `from_nir`.
+        min_v: As in `from_nir`.
 
     Returns:
         The network, the shape of each input's frame, the output populations and the reading.
@@ -95,7 +100,7 @@ def import_nir(
     for name, node in written.nodes.items():
         if node.kind not in ("Input", *NEURONS, *LAYERS):
             raise ValueError(f"NIR node {name!r} is a {node.kind}, which jaxsnn can't run")
-    reading = choose_reading(written, source, dt, reset, single_spike)
+    reading = choose_reading(written, source, dt, reset, single_spike, min_v)
     nodes = reading.tool.repair(written.nodes)
     layers = _layers(nodes)
 

@@ -40,6 +40,7 @@ class Reading:
     dt: float
     resets: dict[str, Reset]  # of every node that has one
     single_spike: bool
+    min_v: float | None
 
     @property
     def tool(self) -> Source:
@@ -59,12 +60,13 @@ class Reading:
         for name, reset in self.resets.items():
             by_reset.setdefault(reset, []).append(repr(name))
         resets = [f"reset {reset}" + f" in {', '.join(on)}" * (len(by_reset) > 1) for reset, on in by_reset.items()]
-        return ", ".join(
-            [f"read as {self.source} with dt {self.dt:g}", *resets, *["single spikes"] * self.single_spike]
-        )
+        options = ["single spikes"] * self.single_spike + ([] if self.min_v is None else [f"v at least {self.min_v:g}"])
+        return ", ".join([f"read as {self.source} with dt {self.dt:g}", *resets, *options])
 
 
-def choose_reading(graph: Graph, source: str | None, dt: float | None, reset: Resets, single_spike: bool) -> Reading:
+def choose_reading(
+    graph: Graph, source: str | None, dt: float | None, reset: Resets, single_spike: bool, min_v: float | None
+) -> Reading:
     """The reading that the arguments of `from_nir` and the graph's metadata ask for. It never guesses a source.
 
     Args:
@@ -73,6 +75,7 @@ def choose_reading(graph: Graph, source: str | None, dt: float | None, reset: Re
         dt: As in `from_nir`.
         reset: As in `from_nir`.
         single_spike: As in `from_nir`.
+        min_v: As in `from_nir`.
 
     Returns:
         The source, with Norse's version settled, the time step, and the reset of every node that has one.
@@ -95,7 +98,9 @@ def choose_reading(graph: Graph, source: str | None, dt: float | None, reset: Re
             "for those, use 'snntorch-zero' and 'snntorch-subtract'",
             stacklevel=4,
         )
-    return Reading(source, dt, resets, bool(single_spike))
+    if min_v is not None and not (isinstance(min_v, numbers.Real) and math.isfinite(min_v)):
+        raise ValueError(f"min_v is {min_v!r}; expected one number, such as -1")
+    return Reading(source, dt, resets, bool(single_spike), None if min_v is None else float(min_v))
 
 
 def check_dt(dt: Any) -> None:

@@ -120,6 +120,8 @@ def _neuron(model: Any, shape: tuple[int, ...], dt: float, ignore_reset: bool) -
     ones, zeros = np.ones(shape), np.zeros(shape)
     kind = "LI"
     if model.output == "spikes":
+        if "min_v" in p:
+            raise ValueError("NIR has no min_v; set it to None first")
         if np.any(p.get("refractory", 0) > 1):
             raise ValueError("NIR has no refractory period")
         if model.reset != "zero" and not ignore_reset:
