@@ -11,6 +11,7 @@ import jaxsnn as snn
 
 BACKENDS = ["xla", "kernel", "emulated"] if jax.default_backend() == "cpu" else ["xla", "kernel"]
 SPIKES = np.random.default_rng(0).poisson(0.9, (2, 20, 3))
+RULE = dict.fromkeys(("highest", "potentiation", "depression", "pre_decay", "post_decay"), 0.5)
 
 
 def network(seed, most):
@@ -118,4 +119,4 @@ def test_mistakes_are_named():
         with pytest.raises(ValueError, match=message):
             one_neuron(**options)
     with pytest.raises(ValueError, match="learns from single spikes"):
-        snn.Network(one_neuron().populations, {"in": snn.STDP("input", "n", [0], [0], 0.5, highest=1.0)})
+        snn.Network(one_neuron().populations, {"in": snn.STDP("input", "n", [0], [0], 0.5, **RULE)})
