@@ -46,6 +46,19 @@ def test_lost_spikes_follow_the_stream_and_leave_the_neuron_alone(backend, arith
     np.testing.assert_allclose(lossy["out.v"] / (2**16 if arithmetic == "Q8.16" else 1), expected, atol=1e-3)
 
 
+def test_several_spikes_in_a_step_are_lost_together_and_pass_learnt_delays():
+    late = snn.LearntDelays("n", "out", np.eye(6) / 2, np.ones(6), longest=2)
+    bursts = snn.LIF(6, decay=0.0, bias=3.0, reset="subtract", max_spikes=4)
+    net = snn.Network({"n": bursts, "out": snn.Leaky(6, decay=0.0)}, {"read": late})
+
+    def heard(params):
+        lossy = train.with_dropout(net.with_params(params), {"n": 0.5})
+        return snn.simulate(lossy, None, snn.Aware("Q8.8"), steps=13, record="out.v", seed=7).traces["out.v"]
+
+    for found in heard({}), jax.jit(heard)({"read.delay": late.delay}):
+        np.testing.assert_array_equal(found[1:], 3 * kept(7, 0.5))
+
+
 def test_gradients_follow_the_batch_seeds_on_every_back_end():
     batch, other = next(DATA.batches(8)), next(DATA.batches(8))
     other = train.Batch(other.inputs, other.labels, None, other.shares, other.seeds + 100)

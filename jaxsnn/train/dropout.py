@@ -75,6 +75,10 @@ class _Lossy(Neuron):
     def conductances(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.model.conductances
 
+    @property
+    def most_spikes(self) -> int:
+        return self.model.most_spikes
+
     def operands(self) -> Mapping[str, Operand]:
         return self.model.operands()
 
