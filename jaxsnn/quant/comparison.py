@@ -1,14 +1,15 @@
 """Compare one network's runs in two arithmetics."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.arithmetic.names import resolve
 from jaxsnn.arithmetic.watchers import REFERENCE, Margins
-from jaxsnn.backends.job import check_request
+from jaxsnn.backends.job import Request, check_request
 from jaxsnn.drivers.simulation import overflows_of
-from jaxsnn.engine.feeds import check_inputs
+from jaxsnn.engine.feeds import Inputs, check_inputs
 from jaxsnn.engine.lanes import Carry, Setup
 from jaxsnn.network.network import Network, require_host
 from jaxsnn.network.variables import decision_path
@@ -59,9 +60,22 @@ def compare(
         [True, False]
     """
     require_host("compare", net, inputs)
-    arithmetics = lanes_for(net, arithmetic, margins)
-    path = decision_path(net, decision)
-    inputs = check_inputs(net, inputs, steps, seed)
+    arithmetics, path = lanes_for(net, arithmetic, margins), decision_path(net, decision)
+    inputs, request = check_inputs(net, inputs, steps, seed), check_request(backend, chunk)
+    return compare_lanes(net, inputs, arithmetics, request, path, lengths, margins, progress)
+
+
+def compare_lanes(
+    net: Network,
+    inputs: Inputs,
+    arithmetics: Sequence[Arithmetic],
+    request: Request,
+    path: str | None,
+    lengths: Any,
+    margins: bool = False,
+    progress: bool = False,
+) -> Report:
+    """`compare`, with checked arguments."""
 
     def measures(setup: Setup, end: Carry, steps: Any) -> dict[str, Any]:
         reference, lane = end.lanes[0], end.lanes[-1]
@@ -73,7 +87,6 @@ def compare(
             "reference_counts": reference.counts,
         }
 
-    request = check_request(backend, chunk)
     label = "Comparing" if progress else None
     found = run_batch(net, inputs, arithmetics, measures, request, mean=path, lengths=lengths, label=label)
     found |= {"arithmetic": str(arithmetics[-1]), "_replay": Replay(net, inputs, arithmetics[-1], request)}

@@ -15,6 +15,7 @@ from jaxsnn._util.reprs import short_repr
 from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.watchers import Ranges
 from jaxsnn.backends.job import check_request
+from jaxsnn.backends.plan import shares_program
 from jaxsnn.engine.feeds import check_inputs
 from jaxsnn.engine.lanes import Carry, Setup
 from jaxsnn.network.network import Network, require_host
@@ -22,7 +23,7 @@ from jaxsnn.network.variables import decision_path
 from jaxsnn.quant.accumulators import accumulator_bits
 from jaxsnn.quant.agreement import measure
 from jaxsnn.quant.batches import run_batch
-from jaxsnn.quant.comparison import compare
+from jaxsnn.quant.comparison import compare_lanes, lanes_for
 from jaxsnn.quant.compression import Compression, compress
 from jaxsnn.quant.labelled import check_labelled
 from jaxsnn.quant.margins import require_spikes
@@ -196,10 +197,12 @@ def find_bits(  # type: ignore[misc]
     trivial = {"spikes": False, "rates": seen["silent"], "decisions": seen.get("undecided", False)}
     unknown = [level for level in required if np.all(trivial[level]) or (active and not any(active.values()))]
 
+    work = sum(net.sizes.values()) * math.prod(inputs.batch) * inputs.steps
+    request = check_request(backend)._replace(any_format=shares_program(len(widths), work))
+
     def run(m: int, n: int) -> dict[str, Any]:
-        report = compare(
-            net, inputs, Fixed(f"Q{m}.{n}", rounding, overflow), decision=path, lengths=lengths, backend=backend
-        )
+        arithmetics = lanes_for(net, Fixed(f"Q{m}.{n}", rounding, overflow), margins=False)
+        report = compare_lanes(net, inputs, arithmetics, request, path, lengths)
         kept = {"spikes": report.spikes_identical, "rates": np.greater(report.rate_correlation, correlation)}
         if path is not None:
             # A readout that rounding has silenced picks neuron 0, which may be right only by luck.
