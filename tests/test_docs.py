@@ -28,18 +28,6 @@ NEED_AN_EXAMPLE = """
     Network Dense Sparse Neuron Projection Events Fixed simulate step compare certify find_bits evaluate sweep quantize
     steps_in analysis.rates train.Objective train.Trainer train.fit
 """.split()  # noqa: SIM905
-STILL_LACKING_A_FULL_DOCSTRING = [
-    "snn.Aware",
-    "snn.Fixed",
-    "snn.Float",
-    "snn.Ops",
-    "snn.Real",
-    "snn.quantize",
-    "snn.train.Arctan",
-    "snn.train.FastSigmoid",
-    "snn.train.Triangle",
-    "snn.train.fit",
-]
 
 
 def code_of(page):
@@ -91,7 +79,7 @@ def gaps_in_docstring(name, item):
 
 def test_every_public_name_has_a_full_docstring():
     gaps = {name: gaps_in_docstring(name, item) for name, item in PUBLIC.items()}
-    assert {name: lacks for name, lacks in gaps.items() if lacks and name not in STILL_LACKING_A_FULL_DOCSTRING} == {}
+    assert {name: lacks for name, lacks in gaps.items() if lacks} == {}
 
 
 @pytest.mark.parametrize("module", MODULES_WITH_EXAMPLES)

@@ -60,3 +60,14 @@ def test_durations_become_whole_steps():
     ]
     with pytest.raises(ValueError, match="whole number of steps"):
         steps_in(1.0, 0.3)
+
+
+@pytest.mark.parametrize(("arithmetic", "overflows"), [("float64", 0), ("Q8.8", 0), ("Q3.8", 1)])
+def test_a_start_may_compute(arithmetic, overflows):
+    class Charged(snn.Leaky):
+        def start(self, c):
+            return {"v": c.decay * 3.0 + 3.0}
+
+    run = snn.simulate(snn.Network({"n": Charged(1, decay=0.5)}), None, arithmetic, steps=1, mean="n.v")
+    assert run.means["n.v"] == pytest.approx(2.0 if overflows else 2.25, abs=0.01)
+    assert run.state.tallies["n"].get("overflows", np.zeros(1)).sum() == overflows

@@ -331,6 +331,7 @@ def test_an_exported_network_comes_back(tmp_path):
         ("x", snn.LIF(2, decay=[1, 0.5]), r"'x'.*decay\[0\] is 1"),
         ("x", snn.LIF(1, reset="none"), "'x'.*'none' reset"),
         ("x", snn.Leaky(1, initial_v=0.5), "'x'.*initial_v"),
+        ("x", snn.CubaLIF(1, initial_i=0.5), "'x'.*initial_i"),
         ("x/y", snn.LIF(1), "'x/y' can't name"),
     ],
 )

@@ -60,8 +60,6 @@ class Imitation(Float):
         return self._rounded(a * b, notes)
 
     def fit(self, a: Array, notes: Any) -> Array:
-        if not notes.tallies:  # before the first step
-            return a
         lowest, highest = notes.tallies["lowest"], notes.tallies["highest"]
         if self.overflow == "saturate":
             return jnp.minimum(jnp.maximum(a, lowest), highest)

@@ -169,6 +169,12 @@ class Ops:
     Each takes values or plain numbers, and works on every neuron of [*batch, size] at once. In fixed point a
     function's result is rounded and fitted, and an argument outside its domain counts as an overflow.
 
+    Args:
+        arithmetic: The one that runs. The engine makes an `Ops` and passes it to a model's `step`.
+        tallies: By name, what was counted so far: [*batch, neurons].
+        clock: The number of this step.
+        stream: The source of the step's random bits.
+
     Attributes:
         random: Draws random numbers, which are the same in every arithmetic.
         clock: The number of this step, as int32.

@@ -68,7 +68,19 @@ def take_neurons(tree: Any, size: int, some: slice | np.ndarray) -> Any:
 
 
 def quantize(net: Network, arithmetic: str | Arithmetic) -> Network:
-    """Encode `net` on the host. The result has int32 leaves, so it passes through `jit` unharmed."""
+    """Encode `net` on the host. The result has int32 leaves, so it passes through `jit` unharmed.
+
+    Args:
+        net: The network. A number outside its format is an error; `clip` moves it inside.
+        arithmetic: "Qm.n" or a `Fixed`.
+
+    Returns:
+        A `Network` of words, which `simulate` runs in that format by default.
+
+    Example:
+        >>> int(snn.quantize(snn.Network({"n": snn.LIF(1, decay=0.9)}), "Q8.8").params()["n.decay"])
+        230
+    """
     return encode(net, resolve_fixed(arithmetic))
 
 

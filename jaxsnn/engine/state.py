@@ -73,11 +73,13 @@ def start(
     least = 2 * math.prod(batch) * sum(size * (8 + depths.get(name, 0)) for name, size in sizes.items())
     check_memory(least, "the network's state, with the spikes that its delays hold,", "run fewer samples at once")
     key, variables = spread_key(key, batch), {}
+    tallies = {name: _no_tallies(arithmetic.at(name), (*batch, size)) for name, size in sizes.items()}
     for name, population in net.populations.items():
         before: Any = np.int32(-1)
         stream = Stream(key, name, before, np.arange(sizes[name], dtype=np.int32))  # type: ignore[arg-type]
-        ops = Ops(arithmetic.at(name), {}, before, stream)
+        ops = Ops(arithmetic.at(name), tallies[name], before, stream)
         variables[name] = store_all(ops, population.model.start(population.load(ops)), (*batch, sizes[name]))
+        tallies[name] = ops.tallies
     history = {}
     for source, depth in depths.items():
         if source in net.populations:
@@ -85,7 +87,6 @@ def start(
         else:
             rows = np.zeros((depth, *input_batch, sizes[source]), bool)
         history[source] = Ring(rows, np.int32(0))
-    tallies = {name: _no_tallies(arithmetic.at(name), (*batch, size)) for name, size in sizes.items()}
     synapses = {name: _synapses(p, sizes, arithmetic, batch) for name, p in net.projections.items() if p.plastic}
     return State(np.int32(0), variables, history, tallies, key, synapses, batch, arithmetic)
 

@@ -20,6 +20,7 @@ from jaxsnn.engine.feeds import Inputs
 from jaxsnn.engine.lanes import Lane
 from jaxsnn.engine.state import SIDES
 from jaxsnn.network.network import Network
+from jaxsnn.network.units import dt_of
 from jaxsnn.quant.agreement import Columns
 
 Measure = Callable[[Run], Mapping[str, Any]]
@@ -102,7 +103,7 @@ class OwnMeasure:
         return self.net.populations[owner_of(path)].count_dtype if _is_spikes(path) else np.float64
 
     def _run(self, counts: Any, traces: Any, means: Any, overflows: Any, weights: Any) -> Run:
-        return Run(counts, traces, means, overflows, None, self.steps, weights=weights)  # type: ignore[arg-type]
+        return Run(counts, traces, means, overflows, None, self.steps, dt_of(self.net), weights=weights)  # type: ignore[arg-type]
 
     def _probe(self) -> Run:
         """A run of fixed numbers, with the shapes and dtypes that a run has in every arithmetic."""

@@ -112,6 +112,14 @@ def fit(
 
     Returns:
         The run, with its last and best networks and its history.
+
+    Example:
+        >>> import optax
+        >>> net = snn.Network({"out": snn.Leaky(2)}, {"in": snn.Dense("input", "out", np.zeros((2, 2)))})
+        >>> data = snn.train.Dataset(np.eye(2, dtype=bool)[:, None], [0, 1])
+        >>> done = snn.train.fit(snn.train.Trainer(net, "out", optax.sgd(1.0)), data, epochs=1, batch_size=2)
+        >>> done.net.params()["in.weights"].tolist()
+        [[0.25, -0.25], [-0.25, 0.25]]
     """
     plan = _Plan(training, validation, epochs, batch_size, settings or {}, on_epoch, tile, progress)
     return plan.train([(trainer, seed, folder)])[0]

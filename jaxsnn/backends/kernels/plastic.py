@@ -102,5 +102,6 @@ def _evaluate(code: Code, step: Step, arguments: list[Any]) -> dict[Row, Any]:
         if row.op == "constant":
             known[row] = vector_type(row.dtype, 1)([row.value])
         elif row not in known:
-            known[row] = operations.apply(code, row.op, [known[arg] for arg in row.args], row.args[-1].dtype, row.dtype)
+            args = [known[arg] for arg in row.args]
+            known[row] = operations.apply(code, row.op, args, row.args[-1].dtype, row.dtype, row.value)
     return known

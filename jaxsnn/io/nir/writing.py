@@ -114,8 +114,9 @@ def _neuron(model: Any, shape: tuple[int, ...], dt: float, ignore_reset: bool) -
         for field in dataclasses.fields(model)
         if "role" in field.metadata and (value := getattr(model, field.name)) is not None
     }
-    if np.any(p.get("initial_v", 0)):
-        raise ValueError("NIR has no initial_v; set it to 0 first")
+    for name, first in p.items():
+        if name.startswith("initial_") and np.any(first):
+            raise ValueError(f"NIR has no {name}; set it to 0 first")
     fields: dict[str, Any] = {}
     ones, zeros = np.ones(shape), np.zeros(shape)
     kind = "LI"
