@@ -80,6 +80,9 @@ class _OnBackend:
     def product(self, signal: Array, weights: Array) -> Array:
         return self.backend.product(self.name, *self.wiring.simplified(signal, weights.dtype), weights)
 
+    def within(self, low: int, high: int) -> "_OnBackend":
+        return _OnBackend(self.backend, self.name, self.wiring.within(low, high))  # type: ignore[attr-defined]
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self.wiring, name)
 

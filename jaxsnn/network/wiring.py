@@ -59,6 +59,8 @@ class Wiring(Node):
 class Matrix(Wiring):
     """Every source reaches every target. The weights are [source, target]."""
 
+    limits: tuple[int, int] | None = static(default=None, kw_only=True)  # set by `within`
+
     kind = "matrix"
     weight_rank = 2
 
@@ -66,7 +68,20 @@ class Matrix(Wiring):
     def prefers_float(self) -> bool:
         return self.route != "events"
 
+    def within(self, low: int, high: int) -> "Matrix":
+        """The wiring whose integer sums go through the sources in rising order, and saturate after each."""
+        return evolve(self, limits=(low, high))
+
     def product(self, signal: Array, weights: Array) -> Array:
+        if (limits := self.limits) is not None:
+
+            def add_source(total: Array, source: tuple[Array, Array]) -> tuple[Array, None]:
+                return jnp.clip(total + source[0][..., None] * source[1], *limits), None
+
+            start = jnp.zeros((*signal.shape[:-1], weights.shape[-1]), weights.dtype)
+            return lax.scan(add_source, start, (jnp.moveaxis(signal, -1, 0).astype(weights.dtype), weights), unroll=8)[
+                0
+            ]
         rows = signal.reshape(-1, signal.shape[-1]).astype(weights.dtype)
         # The highest precision keeps a GPU from dropping to TF32.
         return jnp.matmul(rows, weights, precision=lax.Precision.HIGHEST).reshape(*signal.shape[:-1], -1)

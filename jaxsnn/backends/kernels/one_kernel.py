@@ -51,6 +51,8 @@ def trace_step(setup: Setup, carry: Carry, differentiable: bool) -> Step | str:
 
 def product_by_events(wiring: Any, signal: Array, weights: Array) -> Array:
     """`wiring.product` for one step of one sample, in the form that a kernel recognises."""
+    if wiring.kind == "matrix" and wiring.limits:
+        return products.by_matrix_within(wiring.limits, signal, weights)
     if wiring.kind == "matrix":
         return products.by_matrix(signal, weights)
     signals = [signal] if wiring.taps is None else [signal[row : row + 1] for row in wiring.taps[0]]

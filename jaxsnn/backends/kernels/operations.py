@@ -72,6 +72,13 @@ def add_event(code: Code, total: Any, weights: Any, dtype: np.dtype, signal: Any
     return code.add(total, code.mul(value, weights))
 
 
+def saturated(code: Code, total: Any, limits: tuple[int, int] | None) -> Any:
+    """An integer total, clamped to the limits if there are any."""
+    for relation, limit in zip("<>", limits or (), strict=False):
+        total = code.select(code.icmp_signed(relation, total, total.type(limit)), total.type(limit), total)
+    return total
+
+
 def _compare(code: Code, relation: str, a: Any, b: Any, dtype: np.dtype) -> Any:
     if dtype.kind == "f":
         return (code.fcmp_unordered if relation == "!=" else code.fcmp_ordered)(relation, a, b)

@@ -22,7 +22,7 @@ def _row(like: Any, width: int, dtype: Any) -> tuple[Sequence[int], Any]:
     return (*like.shape[:-1], width), dtype
 
 
-_by_events = _primitive("by_events", lambda signal, matrix: _row(signal, matrix.shape[1], matrix.dtype))
+_by_events = _primitive("by_events", lambda signal, matrix, **_: _row(signal, matrix.shape[1], matrix.dtype))
 _transposed = _primitive("transposed", lambda cotangent, matrix: _row(cotangent, matrix.shape[0], matrix.dtype))
 _outer = _primitive("outer", lambda signal, cotangent: ((signal.shape[-1], cotangent.shape[-1]), cotangent.dtype))
 _by_edges = _primitive("by_edges", lambda weights, _, __, *signals, targets: _row(signals[0], targets, weights.dtype))
@@ -45,6 +45,11 @@ def _matrix_gradients(kept: tuple[Array, Array], cotangent: Array) -> tuple[Arra
 
 
 by_matrix.defvjp(lambda signal, matrix: (_by_events.bind(signal, matrix), (signal, matrix)), _matrix_gradients)
+
+
+def by_matrix_within(limits: tuple[int, int], signal: Array, matrix: Array) -> Array:
+    """`by_matrix` for integers, whose total saturates at the limits after each source."""
+    return _by_events.bind(signal, matrix, limits=limits)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -41,7 +41,7 @@ class Row:
     args: tuple["Row", ...]
     dtype: np.dtype
     width: int
-    value: Any = None  # of a constant; for "edges_transposed", its first sender; for "lookup", its table
+    value: Any = None  # of a constant, or a product's first sender or limits; for "lookup", its table
     serial: int = field(default_factory=lambda: next(_serial))  # rises from arguments to results
 
     @property
@@ -119,7 +119,8 @@ class Graph:
             # An array of several rows, such as a matrix, can only be read from the call's own buffers.
             if any(x.size > 1 and (x.flat[0].op != "input" or x.flat[0] is not x.flat[-1]) for x in arrays):
                 raise Unsupported("a product with a computed matrix")
-            return [_filled(shape, [self._row(op, args, dtype, width, params.get("first"))] * _count_rows(shape))]
+            product = self._row(op, args, dtype, width, params.get("first", params.get("limits")))
+            return [_filled(shape, [product] * _count_rows(shape))]
         if op in _REDUCTIONS:
             return [self._reduced(op, arrays[0], before, params["axes"], dtype).reshape(_held(shape))]
         if op == "iota" and shape[params["dimension"]] == 1:

@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from jaxsnn.backends.kernels.code import BIT, INDEX, Index, as_index, register_lanes, vector_type
 from jaxsnn.backends.kernels.layout import Memory
-from jaxsnn.backends.kernels.operations import add_event, convert
+from jaxsnn.backends.kernels.operations import add_event, convert, saturated
 from jaxsnn.backends.kernels.rows import Row
 
 _POSITION_BYTES = INDEX.width // 8
@@ -69,7 +69,8 @@ def emit_by_events(memory: Memory, row: Row, addresses: Addresses) -> None:
             source = events.source(number)
             weights = code.at(addresses[row.args[1]], source, row.width * dtype.itemsize)
             for total, (start, length) in zip(totals, vectors, strict=True):
-                code.store(events.add(code.load(total), source, code.read(weights, start, dtype, length)), total)
+                added = events.add(code.load(total), source, code.read(weights, start, dtype, length))
+                code.store(saturated(code, added, row.value), total)
         for total, (start, _) in zip(totals, vectors, strict=True):
             code.write(code.load(total), addresses[row], start, dtype)
 

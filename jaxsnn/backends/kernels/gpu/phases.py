@@ -105,7 +105,8 @@ class _Tasks:
                 total = code.variable(vector_type(dtype, 1)(None))
                 with self._each_event(signal) as source:
                     weight = code.read(self.addresses[matrix], code.flat(source, row.width, target), dtype, 1)
-                    code.store(self._plus(code.load(total), signal, source, weight, dtype), total)
+                    added = self._plus(code.load(total), signal, source, weight, dtype)
+                    code.store(operations.saturated(code, added, row.value), total)
                 code.write(code.load(total), self.addresses[row], target, dtype)
 
         yield from self._with_events([signal], Task(emit, self._any(matrix), self._own(row)))
