@@ -149,6 +149,10 @@ class Arithmetic(ABC):
 
     # Before a run
 
+    def adapt(self, net: Any) -> Any:
+        """The network that runs in place of `net`, with the same populations. A chip maps it to its own neurons."""
+        return net
+
     @abstractmethod
     def encode(self, value: Any, role: Role = "state", name: str = "value") -> Any:
         """The stored form of real numbers."""
@@ -251,6 +255,10 @@ class Arithmetic(ABC):
     def decode(self, stored: Any, role: Role = "state") -> Any:
         """The real numbers that stored values stand for."""
         return self.observe(stored)
+
+    def unit(self, operands: Mapping[str, Any]) -> Any:
+        """The factor on the means of a population with these operands, which undoes a scale that `adapt` chose."""
+        return 1
 
     def zero_total(self, shape: tuple[int, ...]) -> Any:
         return self.observe(self.encode(np.zeros(shape)))

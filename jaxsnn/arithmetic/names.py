@@ -6,7 +6,7 @@ from jaxsnn.arithmetic.floats import Float
 
 
 def resolve(arithmetic: str | Arithmetic) -> Arithmetic:
-    """ "float32", "float64" or "Qm.n" as an arithmetic."""
+    """ "float32", "float64", "Qm.n" or the name of a chip as an arithmetic."""
     if isinstance(arithmetic, Arithmetic):
         return arithmetic
     name = arithmetic.strip().lower() if isinstance(arithmetic, str) else ""
@@ -14,7 +14,11 @@ def resolve(arithmetic: str | Arithmetic) -> Arithmetic:
         return Float(name)
     if name.startswith(("q", "uq")):
         return Fixed(arithmetic)
-    raise ValueError(f"arithmetic is {arithmetic!r}; expected 'float32', 'float64', 'Qm.n' or an snn.Fixed")
+    if name.startswith(("xylo", "loihi")):
+        from jaxsnn.chips.names import resolve_chip
+
+        return resolve_chip(name)
+    raise ValueError(f"arithmetic is {arithmetic!r}; expected 'float32', 'float64', 'Qm.n', an snn.Fixed or a chip")
 
 
 def resolve_fixed(arithmetic: str | Arithmetic) -> Fixed:

@@ -125,17 +125,24 @@ def describe(
     shared = {*shared, *(name for name, feed in feeds.items() if feed.batch != carry.divergence.shape)}
     in_full = [*watch.means, *(path for path, neurons in watch.traces.items() if neurons is None)]
     watched = {owner_of(path) for path in in_full if field_of(path) != "spikes"}
+    # The active set follows one network, so it leaves alone the populations that a chip has replaced.
+    watched |= {
+        name for name, p in setup.programs[-1].populations.items() if p.structure != program.populations[name].structure
+    }
     spiking, samples = set(program.spiking), carry.divergence.size
 
     def projection(name: str, link: Link) -> ProjectionFacts:
-        arrays = jax.tree.leaves([each.links[name].weights for each in setup.programs])
+        links = [each.links[name] for each in setup.programs]  # a chip's may differ from the float network's
+        arrays = jax.tree.leaves([each.weights for each in links])
         weights = max(math.prod(np.shape(x)[-link.wiring.weight_rank :]) for x in arrays)
         countable = link.wiring.kind == "matrix" and all(isinstance(x, np.ndarray | np.generic) for x in arrays)
         own = jax.tree.leaves(link.weights)  # the first lane's are the finest: the others are zero wherever those are
         nonzero = max(map(_estimate_nonzero, own)) if countable else weights
         real = feeds[link.source].kind is None if link.source in feeds else link.source not in spiking
-        layout = link.wiring.kind, link.wiring.route, link.delays, sizes[link.source], weights, nonzero
-        return ProjectionFacts(link.source, link.target, *layout, link.swept, real, link.source in shared)
+        kind = link.wiring.kind if all(each.wiring.kind == link.wiring.kind for each in links) else None
+        delays, swept = tuple(sorted({d for each in links for d in each.delays})), any(each.swept for each in links)
+        layout = kind, links[-1].wiring.route, delays, sizes[link.source], weights, nonzero
+        return ProjectionFacts(link.source, link.target, *layout, swept, real, link.source in shared)
 
     host_bytes = sum(feed.bytes_per_step for lane in setup.feeds for feed in lane.values())
     buffer_bytes = 0

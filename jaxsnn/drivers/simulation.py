@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxsnn._util import checks
 from jaxsnn._util.console import progress_bar
-from jaxsnn._util.paths import owner_of
+from jaxsnn._util.paths import field_of, owner_of
 from jaxsnn._util.pytree import Node, array_module, evolve, is_traced, on_host, static
 from jaxsnn.arithmetic.base import Arithmetic
 from jaxsnn.backends.job import Request, check_request
@@ -141,9 +141,10 @@ def simulate(
         shapes = {path: recording.shape_of(net, r, inputs.batch, inputs.steps) for path, r in records.items()}
         pure = not on_host() or is_traced((net, inputs, state, watch))
         running = arithmetic if pure else arithmetic.without_gradients()
+        dt, net = dt_of(net), encode(net, running)
         sizes = {p: math.prod(shapes[p]) * _itemsize(p, net, running) for p, r in records.items() if r.form == "dense"}
         recording.check_memory(sizes)
-        setup, start = lanes.prepare([encode(net, running)], inputs, watch, state)
+        setup, start = lanes.prepare([net], inputs, watch, state)
         clock = start.lanes[0].state.clock
         if not is_traced(clock) and int(clock) + inputs.steps > checks.INT32_MAX:
             raise ValueError(f"the clock would pass {checks.INT32_MAX:,} steps")
@@ -152,7 +153,7 @@ def simulate(
         else:
             recorders = {path: recording.Recorder(records[path], shapes[path]) for path in records}
             end, traces = _run_on_host(setup, start, inputs.steps, request, recorders, progress)
-        return _result(net, end.lanes[0], state, traces, watch, inputs.steps, arithmetic, dt_of(net))
+        return _result(net, end.lanes[0], state, traces, watch, inputs.steps, arithmetic, dt)
 
 
 def init(
@@ -300,8 +301,10 @@ def _result(
     means = {}
     for path in watch.means:
         totals, unit = lane.totals(path)
+        if field_of(path) != "spikes":
+            unit = unit * arithmetic.unit(net.populations[owner_of(path)].operands)
         taken = steps if watch.lengths is None else array_module(watch.lengths).maximum(watch.lengths, 1)[..., None]
-        xp, dtype = array_module(totals, taken), totals.dtype if totals.dtype.kind == "f" else float
+        xp, dtype = array_module(totals, taken, unit), totals.dtype if totals.dtype.kind == "f" else float
         means[path] = xp.asarray(totals, dtype) * unit / xp.asarray(taken, dtype)
     overflows = overflows_of(lane.state)
     if before is not None:

@@ -85,9 +85,11 @@ def quantize(net: Network, arithmetic: str | Arithmetic) -> Network:
 
 
 def arithmetic_for(net: Network, arithmetic: str | Arithmetic | None) -> Arithmetic:
-    """The arithmetic asked for; by default that of a quantized network, else float32."""
+    """The arithmetic asked for; by default that of a quantized network or of a chip's neurons, else float32."""
     check_network(net)
-    return resolve((net.encoding or "float32") if arithmetic is None else arithmetic)
+    if arithmetic is None:
+        arithmetic = net.encoding or next(iter(net.populations.values())).arithmetic or "float32"
+    return resolve(arithmetic)
 
 
 def encode(net: Network, arithmetic: Arithmetic) -> Network:
@@ -95,6 +97,7 @@ def encode(net: Network, arithmetic: Arithmetic) -> Network:
         if net.encoding.storage != arithmetic.storage:
             raise ValueError(f"the network is quantized to {net.encoding}; pass the original to run it in {arithmetic}")
         return evolve(net, encoding=arithmetic)
+    net = arithmetic.adapt(net)
     arithmetic.check_paths(format_paths(net))
     populations = {name: _encode_population(p, arithmetic.at(name), name) for name, p in net.populations.items()}
     projections = {
@@ -112,6 +115,12 @@ def format_paths(net: Network) -> list[str]:
 
 
 def _encode_population(model: Neuron, arithmetic: Arithmetic, name: str) -> Encoded:
+    if model.arithmetic and not isinstance(arithmetic, type(own := resolve(model.arithmetic))):
+        raise ValueError(
+            f"population {name!r} has the words of {own}, and can't run in {arithmetic}; "
+            "run it on its chip, or pass the float network"
+        )
+
     def derive(model: Neuron) -> dict[str, Operand]:
         return dict(_widened(model).operands())
 

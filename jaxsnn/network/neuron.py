@@ -103,6 +103,9 @@ class Neuron(Node):
     output: ClassVar[str] = "spikes"
     """The variable that projections carry away: "spikes", or a real one."""
 
+    arithmetic: ClassVar[Any] = None
+    """For a chip's neuron, the arithmetic that it is written for, or its name. It runs in no other kind."""
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "step" in vars(cls):

@@ -73,6 +73,13 @@ class Configurations:
         swept = set(map(owner_of, self.paths))
         return max(sum(p.weights.size for name, p in net.projections.items() if name in swept) for net in self.networks)
 
+    def with_most_spikes(self) -> Network:
+        """The first network in the arithmetic where it fires several spikes in a step, if a chip makes it do so."""
+        adapted = [each.adapt(self.networks[0]) for by_rule in self.arithmetics for each in by_rule]
+        return max(
+            self.networks[0], *adapted, key=lambda net: any(p.count_dtype != bool for p in net.populations.values())
+        )
+
     def tile_size(self, limit: int) -> int:
         """A size of at most `limit` that keeps every worker busy, and cuts the largest group evenly."""
         largest, longest = parallel.spread_tile_size(self.grid.size, limit), max(map(len, self.groups))

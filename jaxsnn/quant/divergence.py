@@ -112,6 +112,8 @@ class Replay:
             host.drive(*self._prepare([REFERENCE, self.arithmetic], at.sample, traces), stop, self.request, keep)
         runs = jax.tree.map(lambda *parts: np.concatenate(parts).reshape(stop - first, -1), *pieces)
         unit = self.arithmetic.at(at.population).state.resolution if isinstance(self.arithmetic, Fixed) else 1.0
+        operands = encode(self.net, self.arithmetic).populations[at.population].operands
+        unit *= np.broadcast_to(self.arithmetic.unit(operands), size)[at.neuron]
         voltages = runs[0][voltage][:, 0], runs[1][voltage][:, 0] * unit
         return Window(np.arange(first, stop), variable, voltages, neurons, tuple(run[spikes] for run in runs))
 

@@ -102,7 +102,9 @@ def sweep(
     with REFERENCE.precision(), ExitStack() as stack:
         points = Configurations(net, inputs, grid, arithmetic, seed, steps)
         first, batch = points.networks[0], points.inputs[0].batch
-        own = None if measure is None else OwnMeasure(measure, first, points.inputs[0], record, mean)
+        own = (
+            None if measure is None else OwnMeasure(measure, points.with_most_spikes(), points.inputs[0], record, mean)
+        )
         options = decision_path(first, decision), bool(reference), bool(margins), bool(certify)
         formats, work = len(points.arithmetics), sum(first.sizes.values()) * math.prod(batch) * points.inputs[0].steps
         shared = shares_program(formats, work * points.grid.size / formats)

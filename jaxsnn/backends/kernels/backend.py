@@ -26,7 +26,8 @@ from jaxsnn.network.wiring import Edges
 def build(setup: Setup, carry: Carry, plan: Plan, job: Job, device: Device) -> Setup | dict[str, str]:
     """The setup with the plan's back end, or the obstacles that stand in its way."""
     in_parts = {*plan.sleeping, *(() if plan.one_kernel else plan.populations)}
-    if obstacles := {name: why for name in in_parts if (why := neurons.why_not(setup.programs[0].populations[name]))}:
+    stepped = [(name, each.populations[name]) for each in setup.programs for name in in_parts]
+    if obstacles := {name: why for name, population in stepped if (why := neurons.why_not(population))}:
         return obstacles
     programs = tuple(
         evolve(each, links=each.links | {name: _as_edges(each.links[name]) for name in plan.as_edges})

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxsnn._util.pytree import cached_with_traces
 from jaxsnn.arithmetic.floats import Float
+from jaxsnn.arithmetic.names import resolve
 from jaxsnn.arithmetic.ops import Ops
 from jaxsnn.arithmetic.stream import Key, Stream
 from jaxsnn.backends.kernels import calls
@@ -36,8 +37,10 @@ def _why_not(roles: Any, structure: Any) -> str | None:
     """The step is traced for an unknown number of neurons, which nothing of a set size can be combined with."""
 
     def step(reals: Array, steps: Array) -> None:
+        arithmetic = resolve(Encoded({}, 0, roles, structure).model.arithmetic or Float(surrogate=None))
+        reals, tallies = arithmetic.encode(reals), dict.fromkeys(arithmetic.tallies, steps)
         population = Encoded({key: steps if role == "steps" else reals for key, role in roles}, 0, roles, structure)
-        ops = Ops(Float(surrogate=None), {}, steps, Stream(Key(np.uint32(0), np.uint32(0)), "", steps, steps))
+        ops = Ops(arithmetic, tallies, steps, Stream(Key(np.uint32(0), np.uint32(0)), "", steps, steps))
         del ops.clock  # so that a step which reads it fails
         model, operands = population.model, population.load(ops)
         start = model.start(operands)
