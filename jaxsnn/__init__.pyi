@@ -1,4 +1,5 @@
 from . import analysis as analysis
+from . import chips as chips
 from . import data as data
 from . import models as models
 from . import train as train

@@ -16,7 +16,7 @@ import jaxsnn as snn
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 PUBLIC = {
     f"{package.__name__.replace('jaxsnn', 'snn')}.{name}": getattr(package, name)
-    for package in (snn, snn.analysis, snn.data, snn.models, snn.train)
+    for package in (snn, snn.analysis, snn.chips, snn.data, snn.models, snn.train)
     for name in package.__all__
 }
 MODULES_WITH_EXAMPLES = [

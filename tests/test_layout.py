@@ -12,6 +12,7 @@ LAYERS = [
     "backends",
     "drivers",
     "models",
+    "chips",
     "data",
     "io",
     "plots",

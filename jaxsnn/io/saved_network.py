@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsnn import chips
 from jaxsnn import models as built_in
 from jaxsnn._util import checks
 from jaxsnn._util.files import PathLike
@@ -120,7 +121,7 @@ def _describe_population(name: str, population: Neuron | Encoded, arrays: Arrays
     cls = type(model)
     described = {
         "model": cls.__name__,
-        "module": None if getattr(built_in, cls.__name__, None) is cls else cls.__module__,
+        "module": None if _built_in(cls.__name__) is cls else cls.__module__,
         "arguments": _pack(name, {f.name: vars(model)[f.name] for f in dataclasses.fields(model) if f.init}, arrays),  # type: ignore[arg-type]
     }
     if isinstance(population, Encoded):
@@ -220,9 +221,13 @@ def _check_cells(cells: int, limit: int) -> None:
         raise ValueError(f"it declares {cells:,} neurons and input channels, past the limit of {limit:,}")
 
 
+def _built_in(name: str) -> Any:
+    return getattr(built_in, name, None) or getattr(chips, name, None)
+
+
 def _find_model(population: str, name: str, module: str | None, given: list[type[Neuron]]) -> type[Neuron]:
     if module is None:
-        found = getattr(built_in, name, None)
+        found = _built_in(name)
         if not isinstance(found, type) or not issubclass(found, Neuron):
             raise ValueError(f"population {population!r} is a {name!r}, which this jaxsnn lacks; upgrade to open it")
         return found

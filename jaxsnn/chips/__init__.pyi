@@ -1,0 +1,15 @@
+from .chip import Chip as Chip
+from .files import export as export
+from .layers import Layer as Layer
+from .layers import MappedLayer as MappedLayer
+from .loihi import Loihi as Loihi
+from .loihi_neuron import LoihiNeuron as LoihiNeuron
+from .loihi_words import loihi_network as loihi_network
+from .mapping import Mapped as Mapped
+from .names import map_network as map_network
+from .neuron import ChipNeuron as ChipNeuron
+from .neuron import rule as rule
+from .neuron import saturate as saturate
+from .xylo import Xylo as Xylo
+from .xylo_neuron import XyloNeuron as XyloNeuron
+from .xylo_words import xylo_network as xylo_network

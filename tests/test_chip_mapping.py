@@ -1,0 +1,186 @@
+"""Mapping float networks to chips, training for them, exporting, and the command."""
+
+import json
+
+import chip_oracles as oracles
+import jax
+import numpy as np
+import optax
+import pytest
+
+import jaxsnn as snn
+from jaxsnn.chips import Loihi, Xylo, map_network
+from jaxsnn.cli.app import main
+
+CHIPS = [Xylo("audio3"), Loihi()]
+RASTER = np.random.default_rng(0).random((8, 60, 6)) < 0.3
+
+
+def network(reset, hidden=12, **options):
+    """Its decays are ones that both chips hold exactly."""
+    random = np.random.default_rng(1)
+    populations = {
+        "hidden": snn.CubaLIF(hidden, **{"decay": 0.875, "current_decay": 0.75, "reset": reset, **options}),
+        "out": snn.CubaLeaky(3, decay=0.75, current_decay=0.5),
+    }
+    projections = {
+        "in": snn.Dense("input", "hidden", random.normal(0.02, 0.05, (6, hidden))),
+        "rec": snn.Dense("hidden", "hidden", random.normal(0, 0.02, (hidden, hidden)), 1),
+        "readout": snn.Dense("hidden", "out", random.normal(0, 0.3, (hidden, 3))),
+    }
+    return snn.Network(populations, projections)
+
+
+def network_for(chip):
+    return network("zero" if isinstance(chip, Loihi) else "subtract")
+
+
+@pytest.mark.parametrize(("chip", "lags"), [(CHIPS[0], (0, 1)), (CHIPS[1], (1, 2))], ids=str)
+def test_a_mapped_network_follows_the_float_one_at_its_lag(chip, lags):
+    net = network_for(chip)
+    mapped = map_network(net, chip)
+    assert mapped.lags == {"hidden": lags[0], "out": lags[1]}
+    exact, words = (snn.simulate(net, RASTER, each, record="out.v", mean="out.v") for each in ("float32", chip))
+    real = words.traces["out.v"] * mapped.net.populations["out"].unit
+    expected = exact.traces["out.v"][:, :50]
+    errors = [np.linalg.norm(real[:, lag : lag + 50] - expected) / np.linalg.norm(expected) for lag in range(4)]
+    assert np.argmin(errors) == lags[1]
+    assert min(errors) < 0.25  # rounded weights move some spikes by a step
+    np.testing.assert_allclose(words.means["out.v"], real.mean(1))
+    assert not words.overflows.any()
+
+
+@pytest.mark.parametrize("chip", CHIPS, ids=str)
+def test_the_gain_makes_up_for_decays_that_the_chip_lacks(chip):
+    readout = snn.CubaLeaky(2, decay=[0.83, 0.9], current_decay=[0.3, 0.66], bias=0.05)
+    net = snn.Network({"out": readout}, {"in": snn.Dense("input", "out", [[0.5, -0.25]] * 4)})
+    mapped = map_network(net, chip)
+    v = snn.simulate(mapped.net, np.tile([True, False, False, False], (150, 1)), record="out.v").traces["out.v"]
+    steady = (np.array([0.5, -0.25]) / [0.7, 0.34] + 0.05) / [0.17, 0.1]
+    np.testing.assert_allclose(v[-1] * mapped.net.populations["out"].unit, steady, rtol=0.02)
+    assert "out: the voltage's time constant moves" in str(mapped)
+
+
+def test_a_shortcut_is_slowed_down_where_the_chip_can_and_reported_where_it_cannot():
+    links = {"in": ("input", "a"), "ab": ("a", "b"), "skip": ("input", "b")}
+    net = snn.Network({"a": snn.LIF(1), "b": snn.LIF(1)}, {n: snn.Dense(*ends, [[0.5]]) for n, ends in links.items()})
+    on_loihi = map_network(net, "loihi")
+    assert {name: p.delay for name, p in on_loihi.net.projections.items()} == {"in": 1, "ab": 1, "skip": 2}
+    assert not on_loihi.changes
+    changes = "\n".join(map_network(net, "xylo-imu").changes)
+    assert "skip: arrives 1 step early" in changes
+    assert "a: the reset 'zero' becomes 'subtract'" in changes
+
+
+def lone(model, delay=0):
+    return snn.Network({"n": model}, {"in": snn.Dense("input", "n", np.ones((2, model.size)), delay)})
+
+
+@pytest.mark.parametrize(
+    ("net", "chip", "message"),
+    [
+        (network("subtract", 130), "xylo-audio3", r"130 hidden neurons that the input reaches \(at most 128\)"),
+        (network("subtract", 70), "xylo-audio2", r"70 synapses from one hidden neuron to others \(at most 64\)"),
+        (lone(snn.LIF(500)), "xylo-imu", r"500 hidden neurons \(at most 496\)"),
+        (lone(snn.LIF(1), 2), "xylo-audio2", "has a delay of 2 steps; xylo-audio2 allows 0"),
+        (lone(snn.LIF(1), 65), "loihi", "has a delay of 65 steps; loihi allows 64"),
+        (lone(snn.LIF(1, refractory=5)), "loihi", "n.refractory is 5"),
+        (lone(snn.LIF(1, threshold=-1)), "loihi", "n.threshold is -1"),
+        (lone(snn.AdaptiveLIF(1)), "loihi", "is a AdaptiveLIF"),
+        (lone(snn.LIF(1)), "speck", "chip is 'speck'; expected one of 'xylo-audio2'"),
+    ],
+)
+def test_what_a_chip_cannot_hold_is_refused(net, chip, message):
+    with pytest.raises(ValueError, match=message):
+        map_network(net, chip)
+
+
+@pytest.mark.parametrize("chip", CHIPS, ids=str)
+def test_a_comparison_in_kernels_equals_the_two_runs_apart(chip):
+    edges = snn.Sparse.random("input", "a", 6, 5, 0.4, probability=0.5)
+    projections = {"z": edges, "ab": snn.Dense("a", "b", np.full((5, 2), 0.3))}
+    net = snn.Network({"a": snn.LIF(5), "b": snn.LIF(2)}, projections, {"input": 6})
+    report = snn.compare(net, RASTER[0], chip, backend="kernel")
+    for counts, arithmetic in (report.counts, chip), (report.reference_counts, "float64"):
+        jax.tree.map(np.testing.assert_array_equal, counts, snn.simulate(net, RASTER[0], arithmetic).counts)
+    assert report.counts["b"].all()
+
+
+def test_a_sweep_maps_each_configuration_as_compare_does():
+    net, thresholds = network("subtract"), [0.6, 1.3]
+    total = lambda run: {"recorded": run.traces["hidden.spikes"].sum()}  # noqa: E731
+    raster = RASTER[0].astype(np.uint8) * 9
+    grid = {"hidden.threshold": thresholds}
+    table = snn.sweep(net, raster, grid, "xylo-audio3", measure=total, record="hidden.spikes", progress=False)
+    for threshold, row in zip(thresholds, table.itertuples(), strict=True):
+        report = snn.compare(net.with_params({"hidden.threshold": threshold}), raster, "xylo-audio3")
+        assert row.spike_count == row.recorded == report.spike_count
+        assert row.decision == report.decision
+
+
+@pytest.mark.parametrize(("chip", "backend"), [(CHIPS[0], "kernel"), (CHIPS[1], "xla")], ids=str)
+def test_training_runs_the_chips_integers_and_learns(chip, backend, tmp_path):
+    labels = RASTER[..., :3].sum(1).argmax(-1)
+    objective = snn.train.Objective("out", chip.aware(), backend=backend)
+    trainer = snn.train.Trainer(map_network(network_for(chip), chip).net, objective, optax.adam(1.0))
+    update, state, losses = jax.jit(trainer.update), trainer.init(), []
+    for _ in range(30):
+        state, metrics = update(state, snn.train.Batch(RASTER, labels))
+        losses.append(metrics["loss"])
+    assert losses[-1] < 0.9 * losses[0]
+    assert all(np.abs(state.params[path] - trainer.net.params()[path]).max() > 1 for path in trainer.trainable)
+
+    paths = ["hidden.v", "hidden.spikes", "out.v"]
+    aware = jax.jit(lambda params: snn.simulate(trainer.net.with_params(params), RASTER, chip.aware(), record=paths))
+    snn.save(trainer.net.with_params(state.params), tmp_path / "trained.snn")
+    exact = snn.simulate(snn.load(tmp_path / "trained.snn"), RASTER, record=paths)
+    jax.tree.map(np.testing.assert_array_equal, aware(state.params).traces, exact.traces)
+
+
+def test_a_float_network_must_be_mapped_before_it_is_trained():
+    with pytest.raises(ValueError, match="map the float one on the host"):
+        jax.jit(lambda net: snn.simulate(net, RASTER, Loihi().aware()))(network("zero"))
+
+
+def test_loihis_export_runs_in_the_integer_oracle(tmp_path):
+    paths = snn.chips.export(network("zero", bias=0.01), tmp_path, "loihi", RASTER[0])
+    words, traces = map(np.load, paths)
+    own = {key: words[f"hidden.{key}"] for key in ("du", "dv", "vth", "bias_mant", "bias_exp")}
+    for name in "in", "rec":
+        weights = words[f"{name}.weights"].T
+        own |= {f"w_{name}": weights, f"exp_{name}": words[f"{name}.weight_exp"], f"delay_{name}": 0 * weights}
+        own[f"bits_{name}"] = words[f"{name}.num_weight_bits"]
+    np.testing.assert_array_equal(oracles.loihi(own, RASTER[0])["hidden.v"], traces["hidden.v"])
+
+
+def test_the_export_of_two_hidden_layers_runs_in_xylosim(tmp_path):
+    pytest.importorskip("xylosim")
+    random, sizes = np.random.default_rng(2), {"input": 6, "z": 5, "a": 7, "out": 3}
+    links = [("input", "z"), ("z", "a"), ("a", "a"), ("a", "out")]
+    projections = {s + t: snn.Dense(s, t, random.normal(0.1, 1, (sizes[s], sizes[t])), int(s == t)) for s, t in links}
+    net = snn.Network({name: snn.CubaLIF(sizes[name]) for name in ("a", "z", "out")}, projections)
+    words, traces = map(np.load, snn.chips.export(net, tmp_path, "xylo-audio2", RASTER[0]))
+    vendor = oracles.xylosim(words, RASTER[0])
+    np.testing.assert_array_equal(vendor["hidden.v"], np.hstack([traces["z.v"], traces["a.v"]]))
+    np.testing.assert_array_equal(vendor["out.v"], traces["out.v"])
+    assert snn.simulate(net, RASTER[0], "xylo-audio2").overflows
+
+
+def test_the_command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    net, labels = network("zero"), np.arange(8) % 3
+    snn.to_nir(net, 1e-3, "model.nir")
+    np.savez("labelled.npz", inputs=RASTER, labels=labels)
+
+    def command(name, *options):
+        main([name, "model.nir", "--input", "labelled.npz", "--chip", "loihi", "--json", *options])
+        return json.loads(capsys.readouterr().out)
+
+    accuracy = snn.evaluate(net, RASTER, labels, "loihi").accuracy_fixed
+    compared = command("compare")
+    assert compared["accuracy_fixed"] == command("run", "--out", "run.npz")["accuracy"] == accuracy
+    assert compared["mapping"]["lags"] == {"hidden": 1, "out": 2}
+    for _ in range(2):
+        assert command("export", "--out", "words")["files"] == ["words/loihi.npz", "words/loihi-traces.npz"]
+    with pytest.raises(SystemExit, match="--chip has its own arithmetic"):
+        command("run", "--format", "Q8.8")
