@@ -99,9 +99,11 @@ def run(
     done = snn.simulate(job.net, job.inputs, arithmetic, record=records, mean=output, progress=True)
     if out and hosts.is_first():
         trace, own = done.traces[output[0]], arithmetic.at(owner_of(output[0]))
-        arrays = {"version": RUN_VERSION, "output": own.decode(trace) if trace.dtype.kind == "i" else trace}
+        has_words = isinstance(own, snn.Fixed) and trace.dtype.kind == "i"
+        arrays = {"version": RUN_VERSION, "output": own.decode(trace) if has_words else trace}
         write_arrays(out, arrays | {path: done.traces[path] for path in record or []}, compress=True)
-    show(*describe_run(job, done, arithmetic), lambda: job.raster(arithmetic, f"Spikes in {arithmetic}"))
+    result = job.with_mapping(arithmetic, *describe_run(job, done, arithmetic))
+    show(*result, lambda: job.raster(arithmetic, f"Spikes in {arithmetic}"))
 
 
 @command
@@ -139,7 +141,8 @@ def compare(
         found = report.divergence()
         return found.plot() if found else job.raster(arithmetic, f"Identical spikes in {arithmetic} and float64")
 
-    show("\n".join(map(str, [job, report, *lines])), report.as_dict() | accuracy | job.size, draw)
+    text = "\n".join(map(str, [job, report, *lines]))
+    show(*job.with_mapping(arithmetic, text, report.as_dict() | accuracy | job.size), draw)
 
 
 @command
@@ -284,6 +287,11 @@ def export(
 
     job = open_job(model, data, out / "words.npz")
     arithmetic = numbers.arithmetic(job.net)
+    if isinstance(arithmetic, snn.chips.Chip):
+        files = [*map(str, snn.chips.export(job.net, out, arithmetic, job.inputs))]
+        text = f"{arithmetic}, {job}\nWrote {' and '.join(files)}"
+        Show(json)(*job.with_mapping(arithmetic, text, {"files": files}))
+        return
     manifest = snn.export(job.net, job.inputs, out, arithmetic, progress=True)
     written = f"Wrote manifest.json, words.npz and {len(manifest['arrays'])} hex files to {out}"
     Show(json)(f"{arithmetic}, {job}; {manifest['overflows']:,} overflows\n{written}", manifest)

@@ -24,13 +24,20 @@ class Formats(Numbers):
         list[str] | None,
         Option(metavar="RULES", help="One or more of floor (default), nearest, even, zero, stochastic."),
     ] = None  # type: ignore[assignment]
+    chip: Annotated[
+        list[str] | None,
+        Option("--chip", metavar="NAMES", help="One or more of xylo-audio2, xylo-audio3, xylo-imu and loihi."),
+    ] = None  # type: ignore[assignment]
 
     def each(self) -> list[Numbers]:
-        """Every format with every rounding rule."""
+        """Every format with every rounding rule, and then every chip."""
+        chips = [Numbers(chip=name) for name in _items(self.chip) if name is not None]
+        if chips and self == Formats(chip=self.chip):
+            return chips
         return [
             Numbers(name, self.weights, self.coefficients, self.layer, rule, self.overflow)
             for name, rule in itertools.product(_items(self.format), _items(self.rounding))
-        ]
+        ] + chips
 
 
 def _items(given: list[str] | None) -> list[str | None]:

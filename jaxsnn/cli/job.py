@@ -47,6 +47,12 @@ class Job:
         """The percentage of the samples whose decision is their label."""
         return 100 * float(np.mean(decisions == self.labels))
 
+    def with_mapping(self, arithmetic: Any, text: str, document: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """A command's result, followed on a chip by what mapping changed."""
+        if not isinstance(arithmetic, snn.chips.Chip) or not (mapped := arithmetic.map(self.net)).lags:
+            return text, document
+        return f"{text}\n{mapped}", document | {"mapping": mapped.as_dict()}
+
     def spikes(self, form: str) -> dict[str, snn.Record]:
         paths = [f"{name}.spikes" for name, p in self.net.populations.items() if p.output == "spikes"]
         return {path: snn.Record(path, form=form) for path in paths}

@@ -87,9 +87,22 @@ class Numbers:
     ] = None
     rounding: Rounding = None
     overflow: Overflow = None
+    chip: Annotated[
+        str | None,
+        Option(
+            "--chip", metavar="NAME", help="Map to xylo-audio2, xylo-audio3, xylo-imu or loihi, in place of a format."
+        ),
+    ] = None
 
     def arithmetic(self, net: "snn.Network | None", default: str = "Q16.16") -> Any:
-        rules = {name: value for name, value in vars(self).items() if name != "format" and value}
+        rules = {name: value for name, value in vars(self).items() if name not in ("format", "chip") and value}
+        own = None if net is None or net.encoding or self.format else next(iter(net.populations.values())).arithmetic
+        if self.chip is not None or own:
+            from jaxsnn.chips.names import resolve_chip
+
+            if self.format or rules:
+                raise ValueError(f"--chip has its own arithmetic; leave out --{min(rules, default='format')}")
+            return resolve_chip(self.chip or own or "")
         if rules.pop("layer", None):
             rules["layers"] = [text.partition("=")[::2] for text in self.layer or ()]
         if self.format is None and net is not None and net.encoding is not None:
