@@ -137,10 +137,32 @@ def test_a_kernels_gradient_is_the_sum_over_its_copies():
     np.testing.assert_allclose(gradient(net).ravel(), summed, rtol=2e-3, atol=1e-3)
 
 
+@pytest.mark.skipif("kernel" not in BACKENDS, reason="the kernel for convolutions is a CPU's")
+@pytest.mark.parametrize(("outputs", "extent"), [(3, (7,)), (21, (9, 8)), (130, (5, 6))])
+def test_delivery_by_events_has_the_values_and_gradients_of_the_reference(outputs, extent):
+    random, pooling = np.random.default_rng(outputs), snn.Pooling(2, 1, 1)
+    kernel = random.normal(size=(outputs, 3, *[2] * len(extent)))
+    conv = snn.Conv(
+        "input", "n", kernel, (3, *extent), stride=2, padding=1, before=pooling, after=pooling, route="events"
+    )
+    net = snn.Network({"n": snn.Leaky(conv.shape[1])}, {"in": conv})
+    x = np.float32(random.normal(size=(3, 4, conv.shape[0])).clip(0.5) - 0.5)
+    assert snn.explain(net, x, backend="kernel").events == ("in",)
+
+    def loss(backend, kernel, x):
+        return (
+            snn.simulate(net.with_params({"in.weights": kernel}), x, mean="n.v", backend=backend).means["n.v"] ** 2
+        ).mean()
+
+    found = [jax.jit(jax.value_and_grad(loss, (1, 2)), static_argnums=0)(each, kernel, x) for each in BACKENDS]
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4 * abs(b).max()), *found)
+
+
 def test_sweeps_and_certificates_are_those_of_the_edges():
     net, edges, spikes = networks(4)
     tables = [
-        snn.sweep(each, spikes, {"in.scale": [0.3, 0.6]}, "Q8.9", certify=True, progress=False) for each in (net, edges)
+        snn.sweep(each, spikes, {"in.scale": [0.3, 0.6]}, "Q8.9", certify=True, progress=False, backend=backend)
+        for each, backend in ((net, BACKENDS[-1]), (edges, "xla"))
     ]
     pd.testing.assert_frame_equal(*tables, rtol=1e-3)
 

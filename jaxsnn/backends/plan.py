@@ -17,6 +17,7 @@ from jaxsnn.network.schedule import block_length
 # When a kernel repays compiling it, which takes about as long as XLA's compilation and is never cached on disk.
 LONG_RUN = 2**18  # neuron-steps
 LONG_DELIVERY = 2**19  # synapses that XLA would visit
+CONVOLUTION_FAN_IN = 9  # at least so many are taken to reach each target of a convolution
 ASSUMED_STEPS = 64  # a shorter traced run is taken to be one turn of the caller's own loop
 SHORTEST_TRACED_RUN = 16  # steps; below it, only deliveries get kernels, and only without a derivative
 
@@ -150,7 +151,10 @@ def make_plan(job: Job) -> Plan:
             events += [] if why else [name]
             how = "kernel, by events" + ", as the edges of a matrix of mostly zeros" * (name in as_edges)
             reasons[f"projection {name!r}"] = f"XLA, every synapse: {why}" if why else how
-        if job.request.backend == "kernel" and (left := [name for name in job.populations if name not in populations]):
+        # In training, XLA steps the neurons between the kernels of convolutions.
+        served = job.differentiated and any(job.projections[name].kind == "convolution" for name in events)
+        left = [name for name in job.populations if name not in populations]
+        if job.request.backend == "kernel" and left and not served:
             no_kernels = why_not if job.differentiated else f"population {left[0]!r}: {job.obstacles[left[0]]}"
     checkpoint = min(job.steps, job.request.chunk or (_between_checkpoints(job.steps) + 1 if job.differentiated else 4))
     chunk = _one_kernel_chunk(job, checkpoint) if one_kernel else _chunk(job, bool(populations))
@@ -237,8 +241,8 @@ def _why_not_one_kernel(job: Job, as_edges: list[str]) -> str | None:
     for name, p in job.projections.items():
         if p.kind is None or not p.weights:
             return f"projection {name!r} has {'a product of its own' if p.weights else 'no synapse'}"
-        if p.kind == "plastic":
-            return f"projection {name!r} is plastic"
+        if p.kind in ("plastic", "convolution"):
+            return f"projection {name!r} is {'plastic' if p.kind == 'plastic' else 'a convolution'}"
         if p.swept:
             return f"each configuration has its own weights in projection {name!r}"
         if p.delays[-1] > (longest := LONGEST_DELAY_BY_NAME if forced else LONGEST_DELAY):
@@ -284,13 +288,16 @@ def _why_not_by_events(job: Job, p: ProjectionFacts) -> str | None:
         return "it has a product of its own" if p.weights else "there is none"
     if p.kind == "plastic" and job.differentiated:
         return "its kernel has no derivative"
+    if p.kind == "convolution" and p.route == "auto" and p.real:
+        return "its source sends real values, which have no zeros to skip"
     if p.route != "events" and (p.kind == "matrix" or p.route != "auto"):
         return "a matrix product is quicker unless few sources fire" if p.route == "auto" else "its route asks for that"
     if job.request.backend == "kernel" or job.active_set:
         return None
-    if job.differentiated and job.steps < SHORTEST_TRACED_RUN:
+    if job.differentiated and job.steps < SHORTEST_TRACED_RUN and p.kind != "convolution":
         return _why_short(job)
-    work = p.weights * job.samples * job.copies * max(job.steps, ASSUMED_STEPS * job.traced)
+    synapses = job.populations[p.target].size * CONVOLUTION_FAN_IN if p.kind == "convolution" else p.weights
+    work = synapses * job.samples * job.copies * max(job.steps, ASSUMED_STEPS * job.traced)
     return f"{work:,} visits would not repay compiling" if work < LONG_DELIVERY else None
 
 

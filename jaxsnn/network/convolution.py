@@ -1,8 +1,7 @@
 """Projections between feature maps, whose weights are shared by all places: convolution and pooling."""
 
-import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -19,8 +18,6 @@ from jaxsnn.network.wiring import Wiring
 
 _VALUES_AT_ONCE = 2**20  # of patches and sums, so that they stay in a CPU's cache
 _VALUES_AT_ONCE_ON_A_GPU = 2**26
-
-Multiply = Callable[[Any, Any], Any]  # [rows, sources] @ [sources, targets]
 
 
 class Pooling(NamedTuple):
@@ -80,7 +77,7 @@ class _BetweenMaps(Projection):
         weights = edges.data.astype(np.result_type(self.weights.dtype, np.int64))
         return Synapses(edges.row, edges.col, weights, np.full(edges.nnz, self.delay, np.int32))
 
-    def _sums(self, maps: Any, weights: Any, multiply: Multiply) -> Any:
+    def _sums(self, maps: Any, weights: Any) -> Any:
         """From [rows, *input_shape] to [rows, *output_shape], in NumPy or in JAX."""
         raise NotImplementedError
 
@@ -133,7 +130,8 @@ class Conv(_BetweenMaps):
         after: A `Pooling` of the kernel's sums.
         port: Which of the target's ports gets the sum. By default the first.
         scale: One number that multiplies all weights.
-        route: How spikes are delivered, which changes only the speed: "events", "matrix" or "auto", as for `Dense`.
+        route: How spikes are delivered, which changes only the speed. "events" adds the kernel once per spike, and
+            "matrix" is a matrix product of patches. "auto" leaves it to the plan.
 
     Returns:
         A projection, for `Network`.
@@ -214,15 +212,36 @@ class Conv(_BetweenMaps):
         windows = zip(("before", "kernel", "after"), self.windows, strict=True)
         return super().maps | {"groups": self.groups} | {key: each and each._asdict() for key, each in windows}
 
+    def without_pooling_after(self) -> "Conv":
+        """The part of it that ends with the kernel's sums."""
+        return evolve(self, after=None)
+
+    def reach(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The paths from each position of one map, through any pooling before, to the kernel's sums.
+
+        Those of position i are from `offsets[i]` up to `offsets[i + 1]`. It gives the offsets, and each path's tap
+        and place.
+        """
+        before, kernel, _ = self.windows
+        paths = kernel.matrix(1, np.arange(kernel.area).reshape(1, 1, *kernel.size)).tocoo()
+        positions, chosen = paths.col, np.arange(paths.nnz)
+        if before:
+            pooled = before.matrix(1)[positions].tocoo()
+            positions, chosen = pooled.col, pooled.row
+        order = np.argsort(positions, kind="stable")
+        offsets = np.searchsorted(positions[order], np.arange(math.prod(self.input_shape[1:]) + 1))
+        return tuple(x.astype(np.int32) for x in (offsets, paths.data[chosen[order]], paths.row[chosen[order]]))  # type: ignore[return-value]
+
     def wire(self, sources: int, targets: int, weights: Any) -> tuple[Wiring, Any]:
         windows, (outputs, channels, *_) = self.windows, self.weight_shape
         fan_in = channels * math.prod(window.area for window in windows if window)
         values = math.prod(windows[1].places) * (outputs + channels * self.groups * windows[1].area)
-        return _Windowed(fan_in, self.route, evolve(self, weights=None, scale=None), values), weights
+        wiring = _OneGroup if self.groups == 1 else _Windowed
+        return wiring(fan_in, self.route, evolve(self, weights=None, scale=None), values), weights
 
-    def _sums(self, maps: Any, weights: Any, multiply: Multiply) -> Any:
+    def _sums(self, maps: Any, weights: Any) -> Any:
         before, kernel, after = self.windows
-        sums = kernel.convolve(before.pool(maps.astype(weights.dtype)) if before else maps, weights, multiply)
+        sums = kernel.convolve(before.pool(maps.astype(weights.dtype)) if before else maps, weights)
         return after.pool(sums) if after else sums
 
     def _matrix(self, weights: np.ndarray) -> Any:
@@ -299,10 +318,10 @@ class Pool(_BetweenMaps):
         fan_in = self.window.area * (self.weight_shape[0] if len(self.weight_shape) == 2 else 1)
         return _Windowed(fan_in, "matrix", evolve(self, weights=None, scale=None), 1), weights
 
-    def _sums(self, maps: Any, weights: Any, multiply: Multiply) -> Any:
+    def _sums(self, maps: Any, weights: Any) -> Any:
         pooled = self.window.pool(maps.astype(weights.dtype))
         if weights.ndim == 2:
-            return multiply(pooled.reshape(len(maps), -1), weights)
+            return pooled.reshape(len(maps), -1) @ weights
         return pooled * weights.reshape(-1, *[1] * len(self.window.size))
 
     def _matrix(self, weights: np.ndarray) -> Any:
@@ -314,10 +333,6 @@ class Pool(_BetweenMaps):
         return sparse.diags_array(np.repeat(weights, pooled.shape[0] // len(weights))) @ pooled
 
 
-def _by_matrix(rows: Any, matrix: Any) -> Any:
-    return rows.astype(matrix.dtype) @ matrix
-
-
 class _Windowed(Wiring):
     projection: _BetweenMaps  # without its weights
     values: int = static()  # that a product holds in memory for each row of a signal
@@ -326,14 +341,14 @@ class _Windowed(Wiring):
     def weight_rank(self) -> int:
         return len(self.projection.weight_shape)
 
-    def product(self, signal: Array, weights: Array, multiply: Multiply = _by_matrix) -> Array:
+    def product(self, signal: Array, weights: Array) -> Array:
         maps = signal.reshape(-1, *self.projection.input_shape)
         room = _VALUES_AT_ONCE if jax.default_backend() == "cpu" else _VALUES_AT_ONCE_ON_A_GPU
         most = max(1, min(len(maps), room // self.values))
         rows = next((count for count in range(most, most // 2, -1) if len(maps) % count == 0), most)
         blocks = jnp.pad(maps, [(0, -len(maps) % rows)] + [(0, 0)] * (maps.ndim - 1)).reshape(-1, rows, *maps.shape[1:])
         # Backpropagation cuts the patches again, since they are many times the size of the signal.
-        block_sums = jax.checkpoint(functools.partial(self.projection._sums, multiply=multiply), prevent_cse=False)
+        block_sums = jax.checkpoint(self.projection._sums, prevent_cse=False)
         with jax.default_matmul_precision("highest"):  # or a GPU would drop to TF32
             sums = lax.map(lambda block: block_sums(block, jnp.asarray(weights)), blocks)
         return sums.reshape(-1, self.projection.shape[1])[: len(maps)].reshape(*signal.shape[:-1], -1)
@@ -341,4 +356,10 @@ class _Windowed(Wiring):
     def largest_load(self, weights: np.ndarray) -> float:
         sets = np.abs(np.asarray(weights), dtype=np.float64).reshape(-1, *self.projection.weight_shape)
         ones = np.ones((1, *self.projection.input_shape))
-        return max(float(self.projection._sums(ones, each, _by_matrix).max()) for each in sets)
+        return max(float(self.projection._sums(ones, each).max()) for each in sets)
+
+
+class _OneGroup(_Windowed):
+    """A convolution with one group has a kernel of its own."""
+
+    kind = "convolution"

@@ -7,14 +7,14 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from jaxsnn._util import checks
-from jaxsnn._util.pytree import array_module
+from jaxsnn._util.pytree import array_module, is_traced
 
 Shape = tuple[int, ...]
 
@@ -65,19 +65,16 @@ class Window(NamedTuple):
         """The sum under the window, from [..., *extent] to [..., *places]."""
         rank = len(self.size)
         maps = array_module(maps).pad(maps, [(0, 0)] * (maps.ndim - rank) + list(self.padding))
-        for axis, (size, count) in enumerate(zip(self.size, self.places, strict=True)):
+        if self.size == self.stride:
+            return _sum_of_tiles(
+                maps[..., *(slice(n * size) for n, size in zip(self.places, self.size, strict=True))], self.size
+            )
+        for axis, size in enumerate(self.size):
             later = (slice(None),) * (rank - 1 - axis)
-            if size == self.stride[axis]:
-                # The gradient of a reshape is far cheaper than that of a slice with a step.
-                maps, at = maps[..., : count * size, *later], maps.ndim - rank + axis
-                maps = maps.reshape(*maps.shape[:at], count, size, *maps.shape[at + 1 :])
-                terms = [maps[..., tap, *later] for tap in range(size)]
-            else:
-                terms = [maps[..., self._under(axis, tap), *later] for tap in range(size)]
-            maps = functools.reduce(operator.add, terms)
+            maps = functools.reduce(operator.add, [maps[..., self._under(axis, tap), *later] for tap in range(size)])
         return maps
 
-    def convolve(self, maps: Any, kernel: Any, multiply: Callable[[Any, Any], Any]) -> Any:
+    def convolve(self, maps: Any, kernel: Any) -> Any:
         """PyTorch's convolution, from [rows, channels, *extent] to [rows, outputs, *places].
 
         It is a matrix product of the patches under the window. XLA's own convolution is ten to forty times slower
@@ -92,7 +89,7 @@ class Window(NamedTuple):
         matrices = kernel.reshape(groups, -1, kernel.shape[1], self.area).transpose(0, 3, 2, 1)
         matrices = matrices.reshape(groups, patches.shape[-1], -1)
         if groups == 1:
-            sums = multiply(patches.reshape(-1, patches.shape[-1]), matrices[0])
+            sums = patches.reshape(-1, patches.shape[-1]).astype(kernel.dtype) @ matrices[0]
         else:
             sums = xp.einsum("...gk,gko->...go", patches.astype(kernel.dtype), matrices)
         return xp.moveaxis(sums.reshape(len(maps), *self.places, -1), -1, 1)
@@ -120,6 +117,33 @@ class Window(NamedTuple):
         """What one tap of the window passes over, along an axis of the padded maps."""
         first, step = tap * self.dilation[axis], self.stride[axis]
         return slice(first, first + (self.places[axis] - 1) * step + 1, step)
+
+
+def _tiled(maps: Any, size: Shape) -> Any:
+    """[..., *extent] with each axis of the extent split in two: the tiles, and the positions within one."""
+    split = [part for length, n in zip(maps.shape[-len(size) :], size, strict=True) for part in (length // n, n)]
+    return maps.reshape(*maps.shape[: -len(size)], *split)
+
+
+def _sum_of_tiles(maps: Any, size: Shape) -> Any:
+    """Pooling whose windows neither overlap nor leave gaps."""
+
+    def by_reduction(maps: Any) -> Any:
+        return _tiled(maps, size).sum(tuple(range(-1, -2 * len(size), -2)))
+
+    if not is_traced(maps):
+        return by_reduction(maps)
+
+    # XLA adds slices far faster than it reduces short axes, but the gradient of a reduction is only a broadcast.
+    @jax.custom_jvp
+    def by_slices(maps: Any) -> Any:
+        maps = _tiled(maps, size)
+        for later, taps in zip(range(2 * len(size) - 2, -1, -2), size, strict=True):
+            maps = functools.reduce(operator.add, [maps[..., tap, *[slice(None)] * later] for tap in range(taps)])
+        return maps
+
+    by_slices.defjvps(lambda tangent, sums, maps: by_reduction(tangent))
+    return by_slices(maps)
 
 
 def per_axis(name: str, value: Any, rank: int, low: int = 1) -> Shape:

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxsnn._util.pytree import evolve
 from jaxsnn.backends.job import Job
-from jaxsnn.backends.kernels import neurons, one_kernel, plastic, products
+from jaxsnn.backends.kernels import convolution, neurons, one_kernel, plastic, products
 from jaxsnn.backends.kernels.device import Device
 from jaxsnn.backends.kernels.rows import Unsupported
 from jaxsnn.backends.kernels.scan import scan
@@ -67,6 +67,8 @@ class PartKernels(Xla):
     def product(self, projection: str, wiring: Any, signal: Array, weights: Array) -> Array:
         if projection not in self.events:
             return super().product(projection, wiring, signal, weights)
+        if wiring.kind == "convolution":
+            return convolution.product(self.device, wiring.projection, signal, weights)
         if wiring.kind == "edges" and wiring.taps is not None:
             return _by_taps(self.device, wiring, signal, weights)
 

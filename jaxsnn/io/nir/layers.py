@@ -39,7 +39,7 @@ class Slide(NamedTuple):
     def apply(self, column: np.ndarray) -> np.ndarray:
         """matrix @ column, with no need for the matrix."""
         maps = column.reshape(1, *self.input_shape)
-        sums = self.window.pool(maps) if self.kernel is None else self.window.convolve(maps, self.kernel, np.matmul)
+        sums = self.window.pool(maps) if self.kernel is None else self.window.convolve(maps, self.kernel)
         return sums.reshape(-1, 1) / self.divisor
 
 

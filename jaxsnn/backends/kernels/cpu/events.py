@@ -20,7 +20,7 @@ _EVENTS_AHEAD = 8  # the edges of the event so far ahead are fetched from memory
 Addresses = Mapping[Row, Any]
 
 
-class _Events:
+class Events:
     """The non-zero entries of the `signal` at an address, listed in order, for a product in `dtype`."""
 
     def __init__(self, memory: Memory, signal: Row, address: Any, dtype: np.dtype) -> None:
@@ -61,7 +61,7 @@ class _Events:
 
 def emit_by_events(memory: Memory, row: Row, addresses: Addresses) -> None:
     """Sum the rows of a matrix that the signal picks."""
-    code, events, dtype = memory.code, _Events(memory, row.args[0], addresses[row.args[0]], row.dtype), row.dtype
+    code, events, dtype = memory.code, Events(memory, row.args[0], addresses[row.args[0]], row.dtype), row.dtype
     lanes = register_lanes(dtype)
     for vectors in code.blocks(row.width, lanes, _TOTALS if row.width <= _TOTALS * lanes else 8):
         totals = [code.variable(vector_type(dtype, lanes)(None)) for _, lanes in vectors]
@@ -77,7 +77,7 @@ def emit_by_events(memory: Memory, row: Row, addresses: Addresses) -> None:
 
 def emit_outer(memory: Memory, row: Row, addresses: Addresses) -> None:
     """Add a cotangent to the rows of a matrix that the signal picks."""
-    code, events, dtype = memory.code, _Events(memory, row.args[0], addresses[row.args[0]], row.dtype), row.dtype
+    code, events, dtype = memory.code, Events(memory, row.args[0], addresses[row.args[0]], row.dtype), row.dtype
     with code.range(events.count) as number:
         source = events.source(number)
         totals = code.at(addresses[row], source, row.width * dtype.itemsize)
@@ -91,7 +91,7 @@ def emit_by_edges(memory: Memory, row: Row, addresses: Addresses) -> None:
     """Add the edges of the senders that fire to their targets."""
     memory.code.clear(addresses[row], row.width * row.dtype.itemsize)
     for delay, signal in enumerate(row.args[3:]):
-        _add_to_targets(memory, row, addresses, _Events(memory, signal, addresses[signal], row.dtype), delay)
+        _add_to_targets(memory, row, addresses, Events(memory, signal, addresses[signal], row.dtype), delay)
 
 
 def emit_by_taps(memory: Memory, row: Row, addresses: Addresses) -> None:
@@ -100,14 +100,14 @@ def emit_by_taps(memory: Memory, row: Row, addresses: Addresses) -> None:
     code.clear(addresses[row], row.width * row.dtype.itemsize)
     with code.range(taps.width) as delay:
         signal = code.at(addresses[ring], code.read_index(addresses[taps], delay), ring.width * ring.dtype.itemsize)
-        _add_to_targets(memory, row, addresses, _Events(memory, ring, signal, row.dtype), delay)
+        _add_to_targets(memory, row, addresses, Events(memory, ring, signal, row.dtype), delay)
 
 
 def emit_edges_outer(memory: Memory, row: Row, addresses: Addresses) -> None:
     """Add the cotangent of each edge's target to the gradient of its weight, for the senders that fire."""
     code, dtype = memory.code, row.dtype
     for delay, signal in enumerate(row.args[3:]):
-        events = _Events(memory, signal, addresses[signal], dtype)
+        events = Events(memory, signal, addresses[signal], dtype)
         with _each_edge(events, delay, row, addresses, addresses[row]) as (source, edge, target):
             total, cotangent = (
                 code.read(addresses[row], edge, dtype, 1),
@@ -116,7 +116,7 @@ def emit_edges_outer(memory: Memory, row: Row, addresses: Addresses) -> None:
             code.write(events.add(total, source, cotangent), addresses[row], edge, dtype)
 
 
-def _add_to_targets(memory: Memory, row: Row, addresses: Addresses, events: _Events, delay: Index) -> None:
+def _add_to_targets(memory: Memory, row: Row, addresses: Addresses, events: Events, delay: Index) -> None:
     code, dtype, weights = memory.code, row.dtype, addresses[row.args[0]]
     with _each_edge(events, delay, row, addresses, weights) as (source, edge, target):
         total, weight = code.read(addresses[row], target, dtype, 1), code.read(weights, edge, dtype, 1)
@@ -124,7 +124,7 @@ def _add_to_targets(memory: Memory, row: Row, addresses: Addresses, events: _Eve
 
 
 @contextmanager
-def _each_edge(events: _Events, delay: Index, row: Row, addresses: Addresses, weights: Any) -> Iterator[Any]:
+def _each_edge(events: Events, delay: Index, row: Row, addresses: Addresses, weights: Any) -> Iterator[Any]:
     """A loop over the edges that carry the events at one delay. It gives each one's source, position and target."""
     code, post = events.code, addresses[row.args[1]]
     offsets = code.at(addresses[row.args[2]], code.mul(as_index(delay), INDEX(events.signal.width)), 4)
