@@ -84,3 +84,17 @@ def test_info_run_and_evaluate_tell_the_same(tmp_path, monkeypatch, capsys):
     main(["run", "net.snn", "--input", "x.npy", "--json"])
     assert json.loads(capsys.readouterr().out).items() >= expected.as_dict().items()
     assert snn.evaluate(net, inputs, [0, 1, 2, 0], fmt, decision="b").cost == expected
+
+
+def test_weights_meet_the_pooled_values():
+    """A 4 × 4 map has two spikes in one 2 × 2 window, and one in another. Each pooled value meets 4 taps of 9."""
+    kernel, pooling = np.ones((2, 1, 3, 3)), snn.Pooling(2)
+    kernel[1] = 0
+    projections = {
+        "conv": snn.Conv("input", "a", kernel, (1, 4, 4), padding=1, before=pooling, after=pooling),
+        "linear": snn.Pool("input", "b", pooling, (1, 4, 4), weights=np.ones((4, 3))),
+        "alone": snn.Pool("input", "c", pooling, (1, 4, 4)),
+    }
+    net = snn.Network({"a": snn.LIF(2), "b": snn.LIF(3), "c": snn.LIF(4)}, projections)
+    found = snn.cost(net, np.isin(np.arange(16), [0, 1, 15])[None])
+    assert (found.effective_acs, found.effective_macs, found.dense_operations) == (0, 2 * 4 + 2 * 3, 4 * 4 * 2 + 4 * 3)

@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxsnn._util import checks
 from jaxsnn._util.pytree import evolve, static
 from jaxsnn.network.projection import Projection, Synapses
+from jaxsnn.network.projections import Dense
 from jaxsnn.network.windows import Shape, Window, per_axis
 from jaxsnn.network.wiring import Wiring
 
@@ -71,6 +72,20 @@ class _BetweenMaps(Projection):
 
     def product(self, signal: Array, weights: Array) -> Array:
         return self.wire(*self.shape, None)[0].product(signal, weights)
+
+    @property
+    def first_window(self) -> Window | None:
+        """That of the pooling which comes before the weights."""
+        raise NotImplementedError
+
+    @property
+    def pools(self) -> bool:
+        return self.first_window is not None
+
+    def pooled(self, signal: np.ndarray) -> np.ndarray:
+        if (window := self.first_window) is None:
+            return signal
+        return window.pool(signal.reshape(-1, *self.input_shape).astype(np.float32)).reshape(*signal.shape[:-1], -1)
 
     def synapses(self) -> Synapses:
         edges = self._matrix(np.asarray(self.weights, np.float64)).T.tocsr().tocoo()
@@ -208,6 +223,16 @@ class Conv(_BetweenMaps):
         return self.weight_shape[0], *(after or kernel).places
 
     @property
+    def first_window(self) -> Window | None:
+        return self.windows[0]
+
+    def without_pooling(self) -> "Conv":
+        extent = self.first_window.places if self.first_window else self.input_shape[1:]
+        return evolve(
+            self, source="pooled", target="sums", input_shape=(self.input_shape[0], *extent), before=None, after=None
+        )
+
+    @property
     def maps(self) -> dict[str, Any]:
         windows = zip(("before", "kernel", "after"), self.windows, strict=True)
         return super().maps | {"groups": self.groups} | {key: each and each._asdict() for key, each in windows}
@@ -309,6 +334,13 @@ class Pool(_BetweenMaps):
     @property
     def output_shape(self) -> Shape:
         return self.weight_shape[1:] or (self.input_shape[0], *self.window.places)
+
+    @property
+    def first_window(self) -> Window:
+        return self.window
+
+    def without_pooling(self) -> Dense | None:
+        return Dense("pooled", "sums", np.ones(self.weight_shape)) if len(self.weight_shape) == 2 else None
 
     @property
     def maps(self) -> dict[str, Any]:

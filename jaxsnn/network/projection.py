@@ -158,6 +158,19 @@ class Projection(Node):
         """For weights that the places of feature maps share: `output_shape` and the rest of the geometry, as JSON."""
         return None
 
+    @property
+    def pools(self) -> bool:
+        """Whether it pools its source before any weight meets it."""
+        return False
+
+    def pooled(self, signal: np.ndarray) -> np.ndarray:
+        """What the weights meet of a signal of [..., sources]."""
+        return signal
+
+    def without_pooling(self) -> "Projection | None":
+        """The part that counts as synapses, which takes the `pooled` signal. None if it does nothing but pool."""
+        return self
+
     def least_sources(self) -> tuple[int, bool] | None:
         """How wide the source must be, and whether it may be wider. None if the projection can't tell."""
         return self.shape[0], False

@@ -102,7 +102,7 @@ def cost(
         >>> net = snn.Network({"n": snn.LIF(3)}, {"in": snn.Dense("input", "n", [[0.5, 0.25, 0.0]])})
         >>> found = snn.cost(net, np.ones((4, 1), bool), snn.Fixed("Q4.4", weights="Q1.3"))
         >>> found.weight_bits, found.state_bits, found.spikes, found.synaptic_operations, found.dense_operations
-        (12, 24, 3.0, 8.0, 12.0)
+        (12, 24, 1.0, 8.0, 12.0)
     """
     require_host("cost", net, inputs)
     arithmetic = arithmetic_for(net, arithmetic).without_gradients()
@@ -129,7 +129,8 @@ def memory_of(net: Network, arithmetic: Arithmetic) -> Cost:
             countdown = isinstance(variable, Countdown)
             state_bits += sizes[name] * (max(0, longest - 1).bit_length() if countdown else own.word_bits("state"))
     for name, ring in start.history.items():
-        bits = arithmetic.at(name).word_bits("state") if isinstance(ring.rows, Real) else 1
+        most = words.populations[name].model.most_spikes if name in words.populations else 1
+        bits = arithmetic.at(name).word_bits("state") if isinstance(ring.rows, Real) else most.bit_length()
         state_bits += bits * _values(ring.rows).size
     for name, p in net.projections.items():
         own, count = arithmetic.on_link(name, p.source, p.target), math.prod(p.weight_shape)
@@ -154,11 +155,14 @@ def cost_of_run(
     lengths = np.broadcast_to(inputs.steps if lengths is None else check_lengths(lengths, inputs), samples)
     with arithmetic.precision():
         words = encode(net, arithmetic)
-    sent = _activity(words, inputs, counts, lengths, backend)
+    heard, sizes = _activity(words, inputs, counts, lengths, backend), net.sizes
     found = dict.fromkeys(("effective_acs", "effective_macs", "dense_operations"), 0.0)
-    for p in words.projections.values():
-        active, binary = sent[p.source]
-        effective, dense = fan_out(p, net.sizes, _values(p.weights) != 0)
+    for name, (active, binary) in heard.items():
+        p = words.projections[name]
+        if (core := p.without_pooling()) is None:
+            continue
+        ends = sizes if core is p else {core.source: core.shape[0], core.target: core.shape[1]}
+        effective, dense = fan_out(core, ends, _values(p.weights) != 0)
         found["effective_acs" if binary else "effective_macs"] += float(active @ effective / samples)
         found["dense_operations"] += float(dense.sum() * lengths.mean())
     spikes = sum(int(np.sum(each, dtype=np.int64)) for each in counts.values()) / samples
@@ -167,37 +171,40 @@ def cost_of_run(
 
 def _activity(
     words: Network, inputs: Inputs, counts: Mapping[str, np.ndarray], lengths: np.ndarray, backend: str | None
-) -> dict[str, tuple[np.ndarray, bool]]:
-    """By source, how often each neuron or channel sent something in all samples, and whether that was always ±1."""
-    sizes, heard = words.sizes, {p.source for p in words.projections.values()}
-    # Counts tell it only for neurons that fire at most once in a step. The others must run again, and be recorded.
-    sent = {name: (x.reshape(-1, sizes[name]).sum(0), True) for name, x in counts.items() if _fires_once(words, name)}
-    recorded = {name: f"{name}.{p.output}" for name, p in words.populations.items() if name in heard - sent.keys()}
-    rest = heard - sent.keys()
-    sent |= {name: (np.zeros(sizes[name], int), True) for name in rest}
-    for name in [name for name in rest if isinstance(inputs.sources.get(name), Events)]:
-        sent[name] = _event_activity(inputs.sources[name], lengths, sizes[name])
-        rest.remove(name)
-    tile = max(1, _VALUES_AT_ONCE // (inputs.steps * max(1, sum(sizes[name] for name in rest))))
+) -> dict[str, tuple[Any, bool]]:
+    """By projection, how often each value that its weights meet was not 0, and whether it was then always ±1."""
+    sizes, heard = words.sizes, {}
+    for name, p in words.projections.items():
+        if p.pools:
+            continue
+        if p.source in counts and words.populations[p.source].model.most_spikes == 1:
+            heard[name] = counts[p.source].reshape(-1, sizes[p.source]).sum(0), True
+        elif isinstance(events := inputs.sources.get(p.source), Events):
+            heard[name] = _event_activity(events, lengths, sizes[p.source])
+    # The others need their source's output at every step, so populations among those must run again.
+    rest = {name: p for name, p in words.projections.items() if name not in heard}
+    sources = {p.source for p in rest.values()}
+    recorded = {name: f"{name}.{p.output}" for name, p in words.populations.items() if name in sources}
+    tile = max(1, _VALUES_AT_ONCE // (inputs.steps * max(1, sum(sizes[name] for name in sources))))
     for first in range(0, len(lengths) if rest else 0, tile):
         some = inputs[first : first + tile] if inputs.batch else inputs
         traces = simulate(words, some, record=recorded.values(), backend=backend).traces if recorded else {}
         in_time = np.arange(inputs.steps)[:, None] < lengths[first : first + tile, None, None]
-        for name in rest:
-            values = traces[recorded[name]] if name in recorded else some.sources[name]
-            if isinstance(values, Real) or (name in recorded and name not in counts and values.dtype.kind == "i"):
-                values = words.encoding.at(name).decode(_values(values))  # type: ignore[union-attr]
-            values = np.asarray(values.draw(inputs.steps) if isinstance(values, Poisson) else values)[
-                ..., : sizes[name]
-            ]
-            active = (values != 0) & in_time
-            binary = values.dtype == bool or not (active & (abs(values) != 1)).any()
-            sent[name] = sent[name][0] + active.sum((0, 1)), sent[name][1] and binary
-    return sent
+        for name, p in rest.items():
+            sent = traces[recorded[p.source]] if p.source in recorded else some.sources[p.source]
+            if isinstance(sent, Real) or (p.source in recorded.keys() - counts.keys() and sent.dtype.kind == "i"):
+                sent = words.encoding.at(p.source).decode(_values(sent))  # type: ignore[union-attr]
+            values = p.pooled(_dense(sent, inputs.steps)[..., : sizes[p.source]])
+            active, (total, binary) = (values != 0) & in_time, heard.get(name, (0, True))
+            binary = binary and (values.dtype == bool or not (active & (abs(values) != 1)).any())
+            heard[name] = total + active.sum((0, 1)), binary
+    return heard
 
 
-def _fires_once(words: Network, name: str) -> bool:
-    return getattr(words.populations[name].model, "most_spikes", 1) == 1
+def _dense(source: Any, steps: int) -> np.ndarray:
+    if isinstance(source, Events):
+        return source.to_dense()
+    return np.asarray(source.draw(steps) if isinstance(source, Poisson) else source)
 
 
 def _event_activity(events: Events, lengths: np.ndarray, channels: int) -> tuple[np.ndarray, bool]:
