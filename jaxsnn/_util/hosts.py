@@ -30,12 +30,14 @@ def join() -> None:
     if count or (slurm.task_count() > 1 and "JAX_COORDINATOR_ADDRESS" in os.environ):
         with _waiting_for("the other processes to join"):
             jax.distributed.initialize(
-                num_processes=int(count) if count else None, process_id=int(index) if index else None
+                num_processes=int(count) if count else None,
+                process_id=int(index) if index else None,
+                local_device_ids=slurm.own_gpus(),
             )
     elif slurm.task_count() > 1:
         with _waiting_for("the other tasks of this Slurm step"), slurm.roll_call() as together:
             if together:
-                jax.distributed.initialize()
+                jax.distributed.initialize(local_device_ids=slurm.own_gpus())
 
 
 def require_same(call: str, describe: Callable[[], Mapping[str, Any]]) -> None:

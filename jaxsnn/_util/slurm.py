@@ -1,4 +1,4 @@
-"""Whether the tasks of a Slurm step are one job, or unrelated commands that were only started together.
+"""Whether the tasks of a Slurm step are one job, or unrelated commands started together, and which GPUs each has.
 
 Each task leaves a digest of its command in the user's cache folder, which the nodes of a cluster share.
 """
@@ -22,6 +22,23 @@ _STEP = ("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_C
 
 def task_count() -> int:
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
+
+
+def own_gpus() -> list[int] | None:
+    """This task's share of the GPUs that it sees, or None to leave the choice to JAX, which takes only one.
+
+    All shares are equal, since JAX's processes must have as many devices each.
+    """
+    visible, layout = os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("SLURM_STEP_TASKS_PER_NODE")
+    if not visible or not layout or os.environ.get("JAX_LOCAL_DEVICE_IDS"):
+        return None
+    count = len(visible.split(","))
+    if count < int(os.environ.get("SLURM_GPUS_ON_NODE") or 0):  # Slurm has bound the GPUs to tasks already
+        return list(range(count))
+    tasks = max(int(nodes.partition("(")[0]) for nodes in layout.split(","))  # as in "2(x3),1"
+    share = max(1, count // tasks)
+    first = int(os.environ["SLURM_LOCALID"]) * share % count
+    return list(range(first, first + share))
 
 
 @contextmanager
