@@ -18,6 +18,8 @@ Result = TypeVar("Result")
 
 _TILES_PER_ROUND = 16  # that each host runs before all exchange their results
 _ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_multi_thread_eigen": False}
+# XLA chooses among a GPU's kernels by timing them, and they add in different orders. cuBLAS's own choice repeats.
+_UNTIMED = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 _thread = threading.local()
 
 
@@ -54,9 +56,16 @@ def tile_size(total: int, largest: int) -> int:
 
 
 def jit(function: Callable[..., Result], **options: Any) -> Callable[..., Result]:
-    """`jax.jit`, but within `map_tiles` each kernel keeps to its core: the others are busy, and asking them is slow."""
-    shared, alone = jax.jit(function, **options), jax.jit(function, compiler_options=_ONE_CORE, **options)
-    return lambda *args: (alone if _keeps_to_one_core() else shared)(*args)
+    """`jax.jit`, for calls from the host. On a GPU, it compiles to the same kernels every time.
+
+    Within `map_tiles`, each kernel of a CPU keeps to its core: the others are busy, and asking them is slow.
+    """
+    shared, alone, on_gpu = (
+        jax.jit(function, compiler_options=each, **options) for each in (None, _ONE_CORE, _UNTIMED)
+    )
+    return lambda *args: (on_gpu if jax.default_backend() == "gpu" else alone if _keeps_to_one_core() else shared)(
+        *args
+    )
 
 
 def map_tiles(function: Callable[[Tile], Result], tiles: Sequence[Tile]) -> Iterator[Result]:

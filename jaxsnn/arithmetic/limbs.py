@@ -8,10 +8,12 @@ import functools
 import itertools
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsnn._util.pytree import Node, is_traced, static
+from jaxsnn._util.pytree import Node, evolve, is_traced, static
 from jaxsnn.arithmetic import wide
 from jaxsnn.arithmetic.base import Wiring
 
@@ -24,11 +26,20 @@ class Limbs(Node):
     signal_width: int = static()
     signal_limbs: int = static()
     signal_bits: int = static()
+    joined: int = static(default=1)  # so many limbs are interleaved along the last axis of a single array
+
+    def join(self) -> "Limbs":
+        """The same in one array, for a wiring that then gives all their sums in one product, interleaved."""
+        interleaved = jnp.stack(self.weights, -1).reshape(*self.weights[0].shape[:-1], -1)
+        return evolve(self, weights=(interleaved,), joined=self.joined * len(self.weights))
 
 
 def cut(weights: Any, weight_bits: int, signal_bits: int, wiring: Wiring) -> Limbs:
     """Cut weights for a signal of `signal_bits` bits, which is 0 for spikes, into the fewest products."""
     dtypes = ("float32", "int32") if wiring.prefers_float else ("int32",)
+    # A GPU's matrix units take no int32, so there it is left for sums of millions of terms, which float32 can't hold.
+    if wiring.prefers_float and jax.default_backend() != "cpu" and wiring.fan_in < 2**22:
+        dtypes = ("float32",)
     if not is_traced((weights, wiring)):
         reach = wiring.largest_load(weights) * 2**signal_bits
         for dtype in dtypes:
@@ -49,13 +60,18 @@ def cut(weights: Any, weight_bits: int, signal_bits: int, wiring: Wiring) -> Lim
 def product(limbs: Limbs, wiring: Wiring, signal: Array) -> wide.Wide:
     bound = 2 ** _EXACT_BITS[limbs.weights[0].dtype.name] - 1
     terms = [
-        wide.shift(
-            wide.of(wiring.product(part, weights), -bound, bound), i * limbs.signal_width + j * limbs.weight_width
-        )
+        wide.shift(wide.of(sums, -bound, bound), i * limbs.signal_width + j * limbs.weight_width)
         for i, part in enumerate(_limbs(signal, limbs.signal_width, limbs.signal_limbs))
-        for j, weights in enumerate(limbs.weights)
+        for j, sums in enumerate(_sums_by_limb(limbs, wiring, part))
     ]
     return functools.reduce(wide.add, terms)
+
+
+def _sums_by_limb(limbs: Limbs, wiring: Wiring, signal: Array) -> list[Array]:
+    products = [wiring.product(signal, weights) for weights in limbs.weights]
+    if limbs.joined == 1:
+        return products
+    return list(jnp.unstack(products[0].reshape(*products[0].shape[:-1], -1, limbs.joined), axis=-1))
 
 
 def _limbs(words: Any, width: int, count: int) -> list[Any]:

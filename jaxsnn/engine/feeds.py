@@ -1,5 +1,6 @@
 """Feeds: a user's inputs, checked, and served to the scheduler a chunk at a time."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -106,11 +107,12 @@ class Feed(Node):
     channels: int = static()
     batch: tuple[int, ...] = static()
     kind: Kind = static()
+    without_loop: bool = static(default=False)  # events are read in one go: a loop would make a GPU wait for its host
 
     def window(self, start: Array, length: int, clock: Array, arithmetic: Arithmetic) -> Signal:
         """[length, *batch, channels] from the run's step `start`, when the state's clock reads `clock`."""
         if isinstance(self.source, Events):
-            signal = _rasterize(self.source, start, length)
+            signal = _rasterize(self.source, start, length, self.without_loop)
         elif isinstance(self.source, Poisson):
             signal = jnp.moveaxis(self.source.draw(length, clock), -2, 0)
         else:
@@ -224,19 +226,25 @@ def _shape(source: Any) -> tuple[Any, ...]:
     return source.stored.shape if isinstance(source, Real) else source.shape
 
 
-def _rasterize(events: Events, start: Array, length: int) -> Array:
-    """[length, *batch, neurons], at a cost that follows the events in the window."""
+def _rasterize(events: Events, start: Array, length: int, without_loop: bool) -> Array:
+    """[length, *batch, neurons]. With the loop, its cost follows the events in the window."""
     raster = jnp.zeros((length, *events.shape[:-2], events.shape[-1]), events.dtype)
     if not len(events):
         return raster
     step, sample, neuron = map(jnp.asarray, (events.step, events.sample, events.neuron))
-    first, stop = (jnp.searchsorted(step, edge).astype(jnp.int32) for edge in (start, start + length))
+    search = functools.partial(jnp.searchsorted, step, method="scan_unrolled" if without_loop else "scan")
+    first, stop = (search(edge).astype(jnp.int32) for edge in (start, start + length))
+    # Unless events repeat, the window has no more of them than entries.
+    most = min(len(events), raster.size) if raster.dtype == bool else len(events)
+    at_once = most if without_loop else _EVENTS_AT_ONCE
 
     def add_some(state: tuple[Array, Array]) -> tuple[Array, Array]:
         first, raster = state
-        some = first + jnp.arange(_EVENTS_AT_ONCE, dtype=jnp.int32)
+        some = first + jnp.arange(at_once, dtype=jnp.int32)
         index = (jnp.where(some < stop, step[some] - start, length), *[sample[some]] * (raster.ndim - 2), neuron[some])
         mark = raster.at[index].set if raster.dtype == bool else raster.at[index].add
-        return first + _EVENTS_AT_ONCE, mark(np.ones((), raster.dtype), mode="drop")
+        return first + at_once, mark(np.ones((), raster.dtype), mode="drop")
 
+    if without_loop:
+        return add_some((first, raster))[1]
     return lax.while_loop(lambda state: state[0] < stop, add_some, (first, raster))[1]

@@ -13,8 +13,6 @@ from jax import Array, lax
 
 from jaxsnn._util.pytree import Node, array_module, evolve, static
 
-_MOST_PRODUCTS = 2**24  # of an edge and a signal, that are held in memory at once
-
 
 class Wiring(Node):
     """What `Projection.wire` returns."""
@@ -66,7 +64,8 @@ class Matrix(Wiring):
 
     @property
     def prefers_float(self) -> bool:
-        return self.route != "events"
+        # A GPU's matrix units take no int32.
+        return self.route != "events" or jax.default_backend() != "cpu"
 
     def within(self, low: int, high: int) -> "Matrix":
         """The wiring whose integer sums go through the sources in rising order, and saturate after each."""
@@ -106,6 +105,7 @@ class Edges(Wiring):
     kind = "edges"
     weight_rank = 1
     prefers_float = False
+    products_at_once = 2**24  # of an edge and a signal, that may be held in memory
 
     @staticmethod
     def of(pre: Any, post: Any, senders: int, targets: int, fan_in: int, route: str) -> "Edges":
@@ -135,20 +135,20 @@ class Edges(Wiring):
     def product(self, signal: Array, weights: Array) -> Array:
         if weights.size == 0:
             return jnp.zeros(self.result_shape(signal), weights.dtype)
-        flat = signal.reshape(-1, sources := signal.shape[-1])
+        flat = signal.reshape(-1, signal.shape[-1])
         rows = flat if self.taps is None else self.tapped_rows(signal)
-        pre = jnp.asarray(self.pre)
-        post = jnp.where((pre >= 0) & (pre < len(self.offsets) - 1), self.post, -1)
-
-        def sum_all_edges(rows: Array) -> Array:
-            # With the rows on the last axis, an edge moves one run of memory.
-            heard = rows.T[pre] if self.taps is None else flat[rows.T[pre // sources], (pre % sources)[:, None]]
-            return jax.ops.segment_sum(heard.astype(weights.dtype) * weights[:, None], post, self.targets).T
-
-        turns = min(len(rows), -(-len(rows) * len(weights) // _MOST_PRODUCTS))
+        turns = min(len(rows), -(-len(rows) * len(weights) // self.products_at_once))
         padded = jnp.pad(rows, ((0, -len(rows) % turns), (0, 0))).reshape(turns, -1, rows.shape[1])
-        totals = lax.map(jax.checkpoint(sum_all_edges), padded).reshape(-1, self.targets)
-        return totals[: len(rows)].reshape(self.result_shape(signal))
+        totals = lax.map(jax.checkpoint(lambda rows: self.sum_edges(flat, rows, weights)), padded)
+        return totals.reshape(-1, totals.shape[-1])[: len(rows)].reshape(*self.result_shape(signal)[:-1], -1)
+
+    def sum_edges(self, flat: Array, rows: Array, weights: Array) -> Array:
+        """[rows, targets] for some rows of the `flat` signal or, with taps, for some of its `tapped_rows`."""
+        pre, sources = jnp.asarray(self.pre), flat.shape[-1]
+        post = jnp.where((pre >= 0) & (pre < len(self.offsets) - 1), self.post, -1)
+        # With the rows on the last axis, an edge moves one run of memory.
+        heard = rows.T[pre] if self.taps is None else flat[rows.T[pre // sources], (pre % sources)[:, None]]
+        return jax.ops.segment_sum(heard.astype(weights.dtype) * weights[:, None], post, self.targets).T
 
     def largest_load(self, weights: np.ndarray) -> float:
         sets = np.abs(np.atleast_2d(weights), dtype=np.float64)
