@@ -17,6 +17,7 @@ from jaxsnn._util import checks
 from jaxsnn._util.pytree import array_module, is_traced
 
 Shape = tuple[int, ...]
+_LONGEST_ROW = 128  # of maps whose pooling is differentiated as a matrix product
 
 
 class Window(NamedTuple):
@@ -134,7 +135,16 @@ def _sum_of_tiles(maps: Any, size: Shape) -> Any:
     if not is_traced(maps):
         return by_reduction(maps)
 
-    # XLA adds slices far faster than it reduces short axes, but the gradient of a reduction is only a broadcast.
+    def by_matrix(maps: Any) -> Any:
+        *others, length = maps.shape[-len(size) :]
+        ones = np.tile(np.eye(length // size[-1], dtype=maps.dtype).repeat(size[-1], 0), (math.prod(size[:-1]), 1))
+        places = [*(n // tile for n, tile in zip(others, size, strict=False)), -1]
+        sums = jax.numpy.matmul(maps.reshape(-1, len(ones)), ones, precision="highest")
+        return sums.reshape(*maps.shape[: -len(size)], *places)
+
+    # XLA adds slices fast, but spreads their gradient one element at a time. A small matrix spreads it in vectors.
+    derivative = by_matrix if maps.shape[-1] <= _LONGEST_ROW else by_reduction
+
     @jax.custom_jvp
     def by_slices(maps: Any) -> Any:
         maps = _tiled(maps, size)
@@ -142,7 +152,7 @@ def _sum_of_tiles(maps: Any, size: Shape) -> Any:
             maps = functools.reduce(operator.add, [maps[..., tap, *[slice(None)] * later] for tap in range(taps)])
         return maps
 
-    by_slices.defjvps(lambda tangent, sums, maps: by_reduction(tangent))
+    by_slices.defjvps(lambda tangent, sums, maps: derivative(tangent))
     return by_slices(maps)
 
 
