@@ -70,7 +70,8 @@ def prepare_jaxsnn(case: Case, training: bool) -> Callable[[], Any]:
 
         return forward
     trainer = train.Trainer(net, "out", optax.adam(LEARNING_RATE))
-    update, state, batch = train.ParallelUpdate(trainer, case.batch), trainer.init(), train.Batch(spikes, labels)
+    update, state = train.ParallelUpdate(trainer, case.batch), trainer.init()
+    (batch,) = train.Dataset(spikes, labels).batches(case.batch, 0, update.padded)
 
     def call() -> float:
         nonlocal state

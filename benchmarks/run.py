@@ -24,6 +24,7 @@ BENCHMARKS = {
     "certificate": "benchmarks/certificate.py",
     "ping": "benchmarks/ping_training.py",
     "digits": "benchmarks/digits_training.py",
+    "convolution": "benchmarks/convolution.py",
     "library": "benchmarks/interfaces.py library files",
     "commands": "benchmarks/interfaces.py commands experiments",
 }
