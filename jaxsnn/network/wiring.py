@@ -137,18 +137,19 @@ class Edges(Wiring):
             return jnp.zeros(self.result_shape(signal), weights.dtype)
         flat = signal.reshape(-1, signal.shape[-1])
         rows = flat if self.taps is None else self.tapped_rows(signal)
+        pre = jnp.asarray(self.pre)
+        edges = evolve(self, post=jnp.where((pre >= 0) & (pre < len(self.offsets) - 1), self.post, -1))
         turns = min(len(rows), -(-len(rows) * len(weights) // self.products_at_once))
         padded = jnp.pad(rows, ((0, -len(rows) % turns), (0, 0))).reshape(turns, -1, rows.shape[1])
-        totals = lax.map(jax.checkpoint(lambda rows: self.sum_edges(flat, rows, weights)), padded)
+        totals = lax.map(jax.checkpoint(lambda rows: edges.sum_edges(flat, rows, weights)), padded)
         return totals.reshape(-1, totals.shape[-1])[: len(rows)].reshape(*self.result_shape(signal)[:-1], -1)
 
     def sum_edges(self, flat: Array, rows: Array, weights: Array) -> Array:
         """[rows, targets] for some rows of the `flat` signal or, with taps, for some of its `tapped_rows`."""
         pre, sources = jnp.asarray(self.pre), flat.shape[-1]
-        post = jnp.where((pre >= 0) & (pre < len(self.offsets) - 1), self.post, -1)
         # With the rows on the last axis, an edge moves one run of memory.
         heard = rows.T[pre] if self.taps is None else flat[rows.T[pre // sources], (pre % sources)[:, None]]
-        return jax.ops.segment_sum(heard.astype(weights.dtype) * weights[:, None], post, self.targets).T
+        return jax.ops.segment_sum(heard.astype(weights.dtype) * weights[:, None], self.post, self.targets).T
 
     def largest_load(self, weights: np.ndarray) -> float:
         sets = np.abs(np.atleast_2d(weights), dtype=np.float64)
