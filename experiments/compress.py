@@ -154,7 +154,7 @@ def plot(results: pd.DataFrame) -> Figure:
             axis.plot(own["memory_bits"] / 8000, own["accuracy"], style, label=method, **ring)
         axis.set(title=task, xlabel="Weights, parameters and state (kB)", xlim=0)
         axis.set(ylabel=f"Accuracy on {floats['test_samples']:,} test samples (%)")
-        axis.legend(loc="lower right", frameon=False)
+        axis.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=3, frameon=False, fontsize=9)
     return figure
 
 
