@@ -19,6 +19,8 @@ PIECE_SECONDS = 470
 BENCHMARKS = {
     "sweep": "benchmarks/sweep.py corpus",
     "sweep-sizes": "benchmarks/sweep.py sizes memory",
+    "sweep-measures": "benchmarks/sweep.py measures",
+    "standard": "benchmarks/standard.py",
     "fly": "benchmarks/connectome.py sugar 300 10000",
     "scale": "benchmarks/connectome.py scale synthetic memory",
     "certificate": "benchmarks/certificate.py",

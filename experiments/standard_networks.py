@@ -1,6 +1,5 @@
 """Do the standard networks keep their rates and irregularity in fixed point, and Izhikevich's neurons their timing?"""
 
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -31,19 +30,17 @@ def main(
 ) -> None:
     """Run Vogels and Abbott's two networks, Brunel's and Izhikevich's neurons in float64 and in fixed point."""
     formats = formats or (["Q16.16"] if quick else ["Q16.16", "Q12.12", "Q12.9"])
-    arithmetics = ["float64", *itertools.starmap(snn.Fixed, itertools.product(formats, RULES[: 1 if quick else None]))]
+    fixed = {(fmt, rule): snn.Fixed(fmt, rule) for fmt in formats for rule in RULES[: 1 if quick else None]}
+    arithmetics: dict[tuple[str, str], Any] = {("float64", ""): "float64", **fixed}
     tables = {"networks.csv": "network format rounding rate_hz cv", "lags.csv": "neuron rounding lag_ms"}
     check_results_folder(out, "lags", tables, ["networks.png"])
     steps, rows = snn.steps_in(300 if quick else 1100, DT), []
     with progress_bar("Simulating", len(NETWORKS) * len(arithmetics)) as tick:
         for name, build in NETWORKS.items():
             net = build(1000, seed) if quick else build(seed=seed)
-            for arithmetic in arithmetics:
+            for (fmt, rule), arithmetic in arithmetics.items():
                 record = snn.Record("cells.spikes", form="events")
                 run = snn.simulate(net, None, arithmetic, steps=steps, record=record, seed=seed)
-                fmt, rule = (
-                    (str(arithmetic.state), arithmetic.rounding) if arithmetic != "float64" else (arithmetic, "")
-                )
                 found = rate_and_cv(run.traces["cells.spikes"]) | {"overflows": int(run.overflows)}
                 rows.append({"network": name, "format": fmt, "rounding": rule, **found})
                 tick(1)

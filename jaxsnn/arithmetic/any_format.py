@@ -51,8 +51,8 @@ class AnyFormat(Fixed):
         return lookup(tuple(map(int, words)), self.fraction_bits)
 
     def collect(self, weights: limbs.Limbs, wiring: Wiring, signal: Array | Real) -> Exact:
-        real = isinstance(signal, Real)
-        return Exact(limbs.product(weights, wiring, getattr(signal, "stored", signal)), int(real))
+        words, fraction_bits = (signal.stored, 1) if isinstance(signal, Real) else (signal, 0)
+        return Exact(limbs.product(weights, wiring, words), fraction_bits)
 
     def multiply(self, a: Exact, b: Exact, notes: Notes) -> Exact:
         return self._rounded(Exact(wide.multiply(a.integer, b.integer), 1), notes)
