@@ -7,6 +7,7 @@ import oracle
 import pytest
 
 import jaxsnn as snn
+from jaxsnn.arithmetic.names import resolve
 from jaxsnn.cli.app import main
 
 
@@ -98,3 +99,9 @@ def test_weights_meet_the_pooled_values():
     net = snn.Network({"a": snn.LIF(2), "b": snn.LIF(3), "c": snn.LIF(4)}, projections)
     found = snn.cost(net, np.isin(np.arange(16), [0, 1, 15])[None])
     assert (found.effective_acs, found.effective_macs, found.dense_operations) == (0, 2 * 4 + 2 * 3, 4 * 4 * 2 + 4 * 3)
+
+
+@pytest.mark.parametrize(("chip", "state_bits"), [("xylo", 16), ("loihi", 24)])
+def test_a_chip_has_its_own_widths(chip, state_bits):
+    arithmetic = resolve(chip)
+    assert (arithmetic.word_bits("weight"), arithmetic.word_bits("state")) == (8, state_bits)

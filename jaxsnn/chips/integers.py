@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -42,6 +42,14 @@ class Integers(Arithmetic):
     """
 
     surrogate: Surrogate | None = field(default=None, kw_only=True)
+
+    state_bits: ClassVar[int] = 32
+    """The width of a neuron's variables, for `cost`."""
+
+    def word_bits(self, role: Role) -> int:
+        if role == "weight":  # enough to tell apart the weights that it can store
+            return (len(np.unique(self.round_weights(np.arange(-(2.0**16), 2.0**16)))) - 1).bit_length()
+        return self.state_bits if role == "state" else 0  # the only coefficient is a unit, which stays on the host
 
     def round_weights(self, weights: Any) -> Any:
         """The nearest weights that the chip can store, as floats. They may be traced. By default 8-bit integers."""

@@ -31,6 +31,7 @@ class Loihi(Chip):
     """
 
     neuron: ClassVar[Any] = LoihiNeuron
+    state_bits: ClassVar[int] = 24
 
     def round_weights(self, weights: Any) -> Any:
         """A projection with both signs spends its lowest bit on the sign, which leaves the even numbers."""

@@ -66,6 +66,7 @@ class Xylo(Chip):
     model: str | None = None
 
     neuron: ClassVar[Any] = XyloNeuron
+    state_bits: ClassVar[int] = 16
     has_matrices_only: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
