@@ -6,13 +6,15 @@ import h5py
 import numpy as np
 import pandas as pd
 
+import jaxsnn as snn
+
 
 def write_digits(path, seed):
     """Two classes in SHD's layout, each heard in its own half of the channels."""
     random, labels = np.random.default_rng(seed), np.arange(20) % 2
     path.parent.mkdir(exist_ok=True)
     with h5py.File(path, "w") as file:
-        file["labels"] = labels
+        file["labels"], file["extra/speaker"] = labels, seed + np.arange(20) // 10
         times = file.create_dataset("spikes/times", (20,), h5py.vlen_dtype(np.float32))
         units = file.create_dataset("spikes/units", (20,), h5py.vlen_dtype(np.uint16))
         for sample, label in enumerate(labels):
@@ -35,6 +37,21 @@ def test_spoken_digits(script, tmp_path):
     assert set(pd.read_csv(tmp_path / "margins.csv")["training"]) == set(results["training"])
     assert "not SHD" in json.loads((tmp_path / "summary.json").read_text())["data"]
     assert {path.name for path in tmp_path.glob("*.png")} == {"formats.png", "margins.png"}
+
+
+def test_unseen_speakers(script, tmp_path):
+    write_digits(tmp_path / "spoken_digits" / "digits_train.h5", 0)
+    options = ["experiments/unseen_speakers.py", "--quick", "--stand-in", "--data", tmp_path, "--out"]
+    script(*options, tmp_path / "validation", "--validate", 1)  # there is no test file yet
+    held_out = pd.read_csv(tmp_path / "validation" / "results.csv")
+    assert dict(zip(held_out["speakers"], held_out["samples"], strict=True)) == {"all": 10, "unseen": 10}
+    write_digits(tmp_path / "spoken_digits" / "digits_test.h5", 1)
+    script(*options, tmp_path / "test")
+    results = pd.read_csv(tmp_path / "test" / "results.csv").set_index("speakers")
+    assert results["samples"].to_dict() == {"all": 20, "unseen": 10, "seen": 10}
+    assert set(results["data"]) == {"stand-in, not SHD"}
+    net = snn.load(tmp_path / "test" / "runs" / "seed-0" / "network.snn")
+    assert all(-128 <= p.weights.min() < p.weights.max() < 128 for p in net.projections.values())
 
 
 def test_ping_fixed_point(script, tmp_path):
