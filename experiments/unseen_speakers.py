@@ -1,7 +1,7 @@
 """How well does a small network with 8-bit weights understand speakers that it has never heard?"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 import numpy as np
@@ -90,7 +90,13 @@ def main(
             write_table(out / f"{name}.csv", pd.DataFrame(table))
 
     means = pd.DataFrame(rows).drop(columns=["data", "seed"]).groupby("speakers", sort=False).mean()
-    settings = {"seeds": seeds, "validate": validate, "network": network, "hidden": hidden, "epochs": epochs}
+    settings: dict[str, Any] = {
+        "seeds": seeds,
+        "validate": validate,
+        "network": network,
+        "hidden": hidden,
+        "epochs": epochs,
+    }
     settings |= {"dropout": dropout, **vars(voices), "format": str(FORMAT), "stand_in": stand_in, "quick": quick}
     weights = sum(p.weights.size for p in start.projections.values())
     results = {"data": measured.origin, "weights": weights, "means": means.reset_index().to_dict("records")}

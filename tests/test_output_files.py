@@ -92,6 +92,7 @@ class Passed(Exception):
         ("margin_study", "margin_study"),
         ("ping_fixed_point", "ping_fixed_point"),
         ("spoken_digits", "spoken_digits"),
+        ("unseen_speakers", "unseen_speakers"),
     ],
 )
 def test_an_experiment_knows_its_published_results_from_a_users_files(monkeypatch, name, results):
