@@ -11,6 +11,7 @@ to read. Such a loop is counted as one turn, and such a branch as its dearest ar
 import argparse
 import os
 import re
+import subprocess
 import sys
 from collections import Counter
 from importlib.util import find_spec
@@ -22,6 +23,8 @@ import jax
 import numpy as np
 from gpu_jobs import JOBS, Job
 from jax.experimental import topologies
+
+from jaxsnn.backends.kernels.gpu import ptx
 
 MEMORY = 84_978_434_048
 CARD = {
@@ -50,8 +53,8 @@ NO_LAUNCH = re.compile(
 )
 
 
-def compile_job(job: Job) -> Any:
-    """The job as XLA compiles it for an H100, planned as the engine would plan it there."""
+def compile_job(job: Job) -> tuple[Any, list[str]]:
+    """The job as XLA compiles it for an H100, planned as the engine would plan it there, and our kernels' PTX."""
     facts = " ".join(f"{name}: {value}" for name, value in CARD.items())
     target = f'gpu_device_info {{ {facts} }} platform_name: "CUDA" dnn_version_info {{ major: 9 }} '
     target += 'device_description_str: "NVIDIA H100 80GB HBM3"'
@@ -60,11 +63,24 @@ def compile_job(job: Job) -> Any:
     shapes = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(np.shape(x), jax.typeof(x).dtype, sharding=sharding), job.arguments
     )
+    kernels, assembly = [], ptx._assembly
     with (
+        mock.patch.object(ptx, "_assembly", lambda source: kernels.append(assembly(source)) or kernels[-1]),
+        mock.patch("jaxsnn.backends.job._cores", return_value=CARD["core_count"]),
         mock.patch("jax.default_backend", return_value="gpu"),
         mock.patch("jaxsnn._util.memory.device_bytes", return_value=MEMORY * 3 // 4),  # JAX's share by default
     ):
-        return jax.jit(job.function).lower(*shapes).compile()
+        return jax.jit(job.function).lower(*shapes).compile(), kernels
+
+
+def resources(kernels: list[str], ptxas: Path) -> str:
+    """The most registers that a thread of these kernels takes, and the most bytes that it spills."""
+    command = [ptxas, "-v", "-arch=sm_90", "-o", os.devnull, "/dev/stdin"]
+    reports = "".join(
+        subprocess.check_output(command, input=each, stderr=subprocess.STDOUT, text=True) for each in kernels
+    )
+    patterns = r"Used (\d+) registers", r"(\d+) bytes spill stores"
+    return " | ".join(str(max(map(int, re.findall(pattern, reports)), default="")) for pattern in patterns)
 
 
 def count(hlo: str) -> Counter[str]:
@@ -108,18 +124,20 @@ def main() -> None:
     jax.config.update("jax_platforms", "cpu")
 
     print(f"Compiled for an H100 with jax {jax.__version__}, and not run\n")
-    print("| Job | Back end | Launches a step | Host waits | Callbacks | Scratch, GB |\n|---|---|---|---|---|---|")
+    print("| Job | Back end | Launches a step | Host waits | Callbacks | Scratch, GB | Registers | Spills, B |")
+    print("|---" * 8 + "|")
     for name in options.jobs:
         for backend in options.backends:
             os.environ["JAXSNN_BACKEND"] = backend
             job = JOBS[name]()
             try:
-                compiled = compile_job(job)
+                compiled, kernels = compile_job(job)
             except ValueError as refusal:
-                print(f"| {name}: {job.what} | {backend} | refused: {refusal} | | | |", flush=True)
+                print(f"| {name}: {job.what} | {backend} | refused: {refusal} | | | | | |", flush=True)
                 continue
             found, scratch = count(compiled.as_text()), compiled.memory_analysis().temp_size_in_bytes / 1e9
-            figures = f"{found['launches'] / job.steps:.2f} | {found['waits']} | {found['callbacks']} | {scratch:.2f}"
+            figures = f"{found['launches'] / job.steps:.3f} | {found['waits']} | {found['callbacks']} | {scratch:.2f}"
+            figures += f" | {resources(kernels, Path(nvcc.submodule_search_locations[0], 'bin', 'ptxas'))}"
             print(f"| {name}: {job.what} | {backend} | {figures} |", flush=True)
             if options.hlo:
                 options.hlo.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ import numpy as np
 import oracle
 import pytest
 import test_backends
+import test_plasticity
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -32,6 +33,12 @@ def as_on_a_gpu(monkeypatch):
 )
 def test_a_run_equals_the_oracle(seed, longer, how):
     test_backends.test_a_run_equals_the_oracle(seed, longer, how, "xla")
+
+
+def test_plastic_edges_learn_and_differentiate_as_on_a_cpu():
+    test_plasticity.test_float_weights_change_by_the_sum_over_all_pairs_of_spikes("xla")
+    test_plasticity.test_without_learning_the_spikes_and_gradients_are_those_of_sparse_edges()
+    test_plasticity.test_traced_edges_that_lead_nowhere_are_left_out("xla")
 
 
 def graph(random, sources=6, targets=5, count=70, delay=1):

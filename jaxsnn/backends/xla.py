@@ -14,10 +14,12 @@ from jaxsnn._util.pytree import evolve
 from jaxsnn.arithmetic.limbs import Limbs
 from jaxsnn.backends.bundles import Bundles
 from jaxsnn.backends.plan import DEVICE_BYTES_PER_VALUE, UNROLLED_STEPS
+from jaxsnn.backends.scatter import gather, scatter_add
 from jaxsnn.engine import lanes
 from jaxsnn.engine.backend import Backend, Step
 from jaxsnn.engine.lanes import Carry, Recorded, Setup
 from jaxsnn.engine.program import Link
+from jaxsnn.network.plastic import POST, TwoWayEdges
 from jaxsnn.network.wiring import Edges, Wiring
 
 
@@ -66,14 +68,33 @@ class Xla(Backend):
 def arranged_for_gpu(setup: Setup) -> Setup:
     """The same run, with its edges in bundles, one delivery for all limbs of a weight, and no loop over events."""
     programs = tuple(evolve(p, links={name: _for_gpu(link) for name, link in p.links.items()}) for p in setup.programs)
+    return without_input_loops(evolve(setup, programs=programs))
+
+
+def without_input_loops(setup: Setup) -> Setup:
+    """The same run, with each chunk's events read in one go, so that a GPU doesn't wait for its host."""
     feeds = tuple({name: evolve(feed, without_loop=True) for name, feed in lane.items()} for lane in setup.feeds)
-    return evolve(setup, programs=programs, feeds=feeds)
+    return evolve(setup, feeds=feeds)
+
+
+class _ReplayableEdges(TwoWayEdges):
+    """Plastic edges whose float sums, and those of their gradients, don't depend on the order of a GPU's threads."""
+
+    def at_edges(self, values: Array, side: int) -> Array:
+        ends = self.ends[side]
+        return jnp.moveaxis(gather(jnp.moveaxis(values, -1, 0), (ends,), len(ends)), 0, -1)
+
+    def by_target(self, terms: Array) -> Array:
+        shape = self.sizes[POST], *terms.shape[:-1]
+        return jnp.moveaxis(scatter_add(jnp.moveaxis(terms, -1, 0), (self.ends[POST],), shape, self.fan_in), 0, -1)
 
 
 def _for_gpu(link: Link) -> Link:
     def is_limbs(x: Any) -> bool:
         return isinstance(x, Limbs)
 
+    if isinstance(link.wiring, TwoWayEdges):
+        return evolve(link, wiring=_ReplayableEdges(**vars(link.wiring)))
     if not isinstance(link.wiring, Edges) or not len(link.wiring.pre):
         return link
     wiring = Bundles.from_edges(link.wiring, memory.device_bytes() // DEVICE_BYTES_PER_VALUE)

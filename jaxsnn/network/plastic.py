@@ -193,19 +193,24 @@ class TwoWayEdges(Wiring):
         """
 
         def at_edges(arrays: Any, side: int) -> Any:
-            return jax.tree.map(lambda x: jnp.take(x, self.ends[side], -1, mode="clip"), arrays)
+            return jax.tree.map(lambda x: self.at_edges(x, side), arrays)
 
         pre, post = ((end >= 0) & (end < size) for end, size in zip(self.ends, self.sizes, strict=True))
         heard = at_edges(spikes, side) * (pre & post)
         index = jnp.arange(len(pre), dtype=jnp.int32)
         changed, terms = rule(shared, index, weights, at_edges(neurons[PRE], PRE), at_edges(neurons[POST], POST))
 
-        def by_target(term: Array) -> Array:
-            totals = jnp.zeros((*term.shape[:-1], self.sizes[POST]), term.dtype)
-            return totals.at[..., self.ends[POST]].add(term * heard.astype(term.dtype), mode="drop")
-
         weights = jax.tree.map(lambda new, old: jnp.where(heard.astype(bool), new, old), changed, weights)
-        return weights, jax.tree.map(by_target, terms)
+        return weights, jax.tree.map(lambda term: self.by_target(term * heard.astype(term.dtype)), terms)
+
+    def at_edges(self, values: Array, side: int) -> Array:
+        """[*batch, edges] from one side's [*batch, neurons]."""
+        return jnp.take(values, self.ends[side], -1, mode="clip")
+
+    def by_target(self, terms: Array) -> Array:
+        """The sums of [*batch, edges], as [*batch, targets]."""
+        totals = jnp.zeros((*terms.shape[:-1], self.sizes[POST]), terms.dtype)
+        return totals.at[..., self.ends[POST]].add(terms, mode="drop")
 
     def largest_load(self, weights: np.ndarray) -> float:
         return float(np.bincount(self.ends[POST], np.abs(weights, dtype=np.float64), 1).max())

@@ -56,7 +56,7 @@ class STDP(Objective):
             if p.dense and p.source in spikes and p.target in spiking:
                 lead = np.arange(run.steps) - np.arange(run.steps)[:, None] - p.delay  # [source step, target step]
                 window = np.where(lead >= 0, 1, -1) * np.exp(-np.abs(lead) / self.tau)
-                post = jnp.einsum("st,btj,b->bsj", window, spikes[p.target].astype(float), shares)
-                change = jnp.einsum("bsi,bsj->ij", spikes[p.source].astype(float), post)
-                loss -= jnp.vdot(p.weights, lax.stop_gradient(change - change.mean(0)))
-        return loss, {f"{name}_rate": shares @ run.counts[name].mean(-1) / run.steps for name in spiking}
+                post = jnp.einsum("st,btj,b->bsj", window, spikes[p.target].astype(float), shares, precision="highest")
+                change = jnp.einsum("bsi,bsj->ij", spikes[p.source].astype(float), post, precision="highest")
+                loss -= jnp.vdot(p.weights, lax.stop_gradient(change - change.mean(0)), precision="highest")
+        return loss, {f"{name}_rate": jnp.sum(shares * run.counts[name].mean(-1)) / run.steps for name in spiking}

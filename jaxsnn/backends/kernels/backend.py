@@ -16,7 +16,7 @@ from jaxsnn.backends.kernels.rows import Unsupported
 from jaxsnn.backends.kernels.scan import scan
 from jaxsnn.backends.kernels.step import Step as KernelStep
 from jaxsnn.backends.plan import ONE_KERNEL, Plan
-from jaxsnn.backends.xla import Xla
+from jaxsnn.backends.xla import Xla, without_input_loops
 from jaxsnn.engine.backend import Step
 from jaxsnn.engine.lanes import Carry, Setup
 from jaxsnn.engine.program import Link
@@ -42,6 +42,7 @@ def build(setup: Setup, carry: Carry, plan: Plan, job: Job, device: Device) -> S
             except Unsupported as error:
                 return dict.fromkeys(learning, f"a plasticity rule uses {error}, which kernels lack")
         return setup
+    setup = setup if job.platform == "cpu" else without_input_loops(setup)
     step = one_kernel.trace_step(setup, carry, job.differentiated)
     if isinstance(step, str):
         return {ONE_KERNEL: step}
