@@ -86,7 +86,7 @@ def lone(model, delay=0):
         (lone(snn.LIF(1), 65), "loihi", "has a delay of 65 steps; loihi allows 64"),
         (lone(snn.LIF(1, refractory=5)), "loihi", "n.refractory is 5"),
         (lone(snn.LIF(1, threshold=-1)), "loihi", "n.threshold is -1"),
-        (lone(snn.AdaptiveLIF(1)), "loihi", "is a AdaptiveLIF"),
+        (lone(snn.AdaptiveLIF(1)), "loihi", "has the model AdaptiveLIF"),
         (lone(snn.LIF(1)), "speck", "chip is 'speck'; expected one of 'xylo-audio2'"),
     ],
 )

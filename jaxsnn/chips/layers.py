@@ -8,7 +8,6 @@ import numpy as np
 from jaxsnn.chips.neuron import ChipNeuron
 from jaxsnn.network.projection import Projection
 
-BUSY = 0.25  # the share of its sources that a readout must be able to hear in every step without overflowing
 _SLOWEST = 2.0**-15  # stands for a leak of 0, whose gain would be infinite
 
 
@@ -67,10 +66,10 @@ class Layer:
         return of_voltage, of_voltage * ratios[1]
 
     @property
-    def reach(self) -> float:
-        """How far from 0 a readout's voltage is taken to go: the steady state when its sources are busy."""
-        drive = BUSY * self.load / np.maximum(self.current_leak, _SLOWEST) + np.abs(self.bias)
-        return float(np.max(drive / np.maximum(self.leak, 2.0**-8))) or 1.0  # an integrator gets 256 steps
+    def reach(self) -> np.ndarray:
+        """How far from 0 each voltage can go without a reset, if no source fires more than once in a step: [size]."""
+        drive = self.load / np.maximum(self.current_leak, _SLOWEST) + np.abs(self.bias)
+        return np.where(drive > 0, drive / np.maximum(self.leak, 2.0**-8), 1)  # an integrator gets 256 steps
 
 
 class MappedLayer(NamedTuple):

@@ -67,7 +67,7 @@ class Loihi(Chip):
         of_bias, of_weights = layer.use_leaks(dv / whole, (du + 1) / whole)
 
         # All neurons share vth, so each one's numbers are measured against its own threshold.
-        level = np.full(layer.size, layer.reach / _HEADROOM) if layer.threshold is None else layer.threshold
+        level = np.full(layer.size, layer.reach.max() / _HEADROOM) if layer.threshold is None else layer.threshold
         peaks = {name: peak for name, x in layer.peaks.items() if (peak := np.max(x * of_weights / level))}
         bias = layer.bias * of_bias / level * 2**INPUT_SHIFT
         limits = [LARGEST // _HEADROOM >> INPUT_SHIFT, (4095 << 7) / max(np.abs(bias).max(), 1)]

@@ -53,6 +53,12 @@ class Mapped:
 
 def map_to(chip: "Chip", net: Network) -> Mapped:
     """Map one concrete float network. The caller checks the chip's limits."""
+    for name, model in net.populations.items():
+        if type(model) not in (LIF, CubaLIF, Leaky, CubaLeaky):
+            raise ValueError(
+                f"population {name!r} has the model {type(model).__name__}; "
+                f"{chip} takes LIF, CubaLIF, Leaky and CubaLeaky, or only {chip.neuron.__name__}"
+            )
     changes: list[str] = []
     lags, delays = _timing(chip, net, changes)
     plain = {name: _plain(chip, net, name, delays[name]) for name in net.projections}
@@ -123,10 +129,6 @@ def _plain(chip: "Chip", net: Network, name: str, delay: np.ndarray) -> Projecti
 
 def _layer(chip: "Chip", net: Network, name: str, projections: dict[str, Any], changes: list[str]) -> Layer:
     model = net.populations[name]
-    if type(model) not in (LIF, CubaLIF, Leaky, CubaLeaky):
-        raise ValueError(
-            f"population {name!r} is a {type(model).__name__}; {chip} takes LIF, CubaLIF and their readouts"
-        )
 
     def read(field: str) -> np.ndarray:
         value = getattr(model, field, None)

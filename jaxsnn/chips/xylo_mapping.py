@@ -10,7 +10,8 @@ from jaxsnn.chips.xylo_neuron import HIGH, XyloNeuron
 from jaxsnn.chips.xylo_words import LARGEST_SHIFT
 
 _LARGEST_WEIGHT = 127
-_HEADROOM = 4  # thresholds that a mapped voltage can hold
+_HEADROOM = 4  # thresholds that a mapped voltage can hold, at the least
+_BUSY = 0.25  # the share of its sources that a readout can hear in every step, at the least
 
 
 class _Draft(NamedTuple):
@@ -26,7 +27,7 @@ class _Draft(NamedTuple):
 
 
 def map_layers(layers: Mapping[str, Layer]) -> dict[str, MappedLayer]:
-    """Each neuron gets the scale that fills its weights' 8 bits. Shifts then fill the voltage's 16.
+    """Each neuron gets the scale that fills its weights' 8 bits. Shifts then fill what is spare of the voltage's 16.
 
     A larger voltage matters because every leak is rounded by up to one word, in every step.
     """
@@ -46,7 +47,10 @@ def _draft(layer: Layer, layers: Mapping[str, Layer]) -> _Draft:
     dash_mem, dash_syn = _nearest_dash(layer.leak, 0), _nearest_dash(layer.current_leak, 1)
     of_bias, of_weights = layer.use_leaks(2.0**-dash_mem, 2.0**-dash_syn)
     of_weights = of_weights / (1 - 2.0**-dash_syn)
-    reach = layer.reach if layer.threshold is None else _HEADROOM * layer.threshold
+    # Room for the voltage's whole reach is worth giving up the shifts for. Only the least room may cost weight bits.
+    least = _BUSY * layer.reach if layer.threshold is None else _HEADROOM * layer.threshold
+    peaks = np.max([np.zeros(layer.size), *layer.peaks.values()], axis=0) * of_weights
+    reach = np.maximum(least, np.minimum(layer.reach, HIGH * peaks / _LARGEST_WEIGHT))
     largest_scale = HIGH / np.maximum(reach, np.abs(layer.bias * of_bias))
     matrices = {name: "out" if readout else "rec" if p.source in layers else "in" for name, p in layer.incoming.items()}
     return _Draft(dash_mem, dash_syn, of_bias, of_weights, largest_scale, readout, matrices)
