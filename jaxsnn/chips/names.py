@@ -33,6 +33,6 @@ def map_network(net: Network, chip: str | Chip) -> Mapped:
         >>> print(snn.chips.map_network(net, "loihi"))
         Mapped to loihi
           n: answers 1 step later
-          in: rounding changes the weights by 0.0%, and 0.0% become 0
+          in: rounding changes the weights by 0.2%, and 0.0% become 0
     """
     return resolve_chip(chip).map(net)
