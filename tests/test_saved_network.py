@@ -64,10 +64,10 @@ def test_networks_come_back_exactly(tmp_path):
 def test_every_built_in_model_comes_back(tmp_path):
     found = [getattr(snn.models, name) for name in snn.models.__all__]
     classes = [cls for cls in found if isinstance(cls, type) and issubclass(cls, snn.Neuron)]
-    net = snn.Network({cls.__name__: cls(2) for cls in classes})
     assert len(classes) >= 5
-    assert same(reloaded(net, tmp_path), net)
-    assert same(reloaded(snn.quantize(net, "Q16.16"), tmp_path), snn.quantize(net, "Q16.16"))
+    for net in (snn.Network({cls.__name__: cls(2)}) for cls in classes):
+        assert same(reloaded(net, tmp_path), net)
+        assert same(reloaded(snn.quantize(net, "Q16.16"), tmp_path), snn.quantize(net, "Q16.16"))
 
 
 def test_version_1_files_open():
