@@ -27,6 +27,7 @@ BENCHMARKS = {
     "ping": "benchmarks/ping_training.py",
     "digits": "benchmarks/digits_training.py",
     "convolution": "benchmarks/convolution.py",
+    "chips": "benchmarks/chips.py",
     "library": "benchmarks/interfaces.py library files",
     "commands": "benchmarks/interfaces.py commands experiments",
 }

@@ -62,13 +62,21 @@ def test_what_training_gave_is_kept_saved_and_changed_again(tmp_path):
 @pytest.mark.parametrize("model", BUILT_IN)
 def test_a_parameter_that_a_subclass_adds_reaches_its_step(model):
     class Probed(model):
-        level: Any = snn.parameter("state", default=0.0)
+        offset: Any = snn.parameter("state", default=0.0)
 
         def step(self, ops, c, state, inputs):
-            return {**super().step(ops, c, state, inputs), "probe": c.level}
+            return {**super().step(ops, c, state, inputs), "probe": c.offset}
 
-    run = snn.simulate(snn.Network({"p": Probed(2, level=[-5, 2])}), None, "Q12.12", steps=1, record="p.probe")
+    run = snn.simulate(snn.Network({"p": Probed(2, offset=[-5, 2])}), None, "Q12.12", steps=1, record="p.probe")
     assert run.traces["p.probe"].tolist() == [[-5 * 4096, 2 * 4096]]
+
+
+def test_a_parameter_that_a_derived_operand_would_hide_is_refused():
+    class Hidden(snn.CurrentLIF):
+        level: Any = snn.parameter("state", default=0.0)
+
+    with pytest.raises(ValueError, match="CurrentLIF derives an operand 'level'"):
+        snn.simulate(snn.Network({"p": Hidden(2)}), steps=1)
 
 
 @pytest.mark.parametrize("arithmetic", ["Q8.24", snn.Aware("Q8.12")], ids=str)

@@ -1,13 +1,7 @@
-import sys
-from pathlib import Path
-
 import pandas as pd
 import pytest
 
 import jaxsnn as snn
-
-sys.path.append(str(Path(__file__).parent.parent / "experiments"))
-
 from support import standard
 
 

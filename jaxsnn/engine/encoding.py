@@ -1,5 +1,6 @@
 """Turning a network's real numbers into the stored values of an arithmetic."""
 
+import dataclasses
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, Literal
@@ -122,10 +123,22 @@ def _encode_population(model: Neuron, arithmetic: Arithmetic, name: str) -> Enco
         )
 
     def derive(model: Neuron) -> dict[str, Operand]:
-        return dict(_widened(model).operands())
+        return _operands(_widened(model))
 
     roles = tuple(sorted((key, operand.role) for key, operand in derive(model).items()))
     return Encoded(arithmetic.encode_operands(derive, model, name), model.size, roles, jax.tree.structure(model))
+
+
+def _operands(model: Neuron) -> dict[str, Operand]:
+    """Refuses a subclass's parameter that would never reach the step, because its base derives one of that name."""
+    operands = dict(model.operands())
+    base = next(cls for cls in type(model).__mro__ if "operands" in vars(cls))
+    added = model.operands_without(*(field.name for field in dataclasses.fields(base)))
+    if base.__module__.startswith("jaxsnn."):
+        for name in added.keys() & operands.keys():
+            if operands[name].value is not added[name].value:
+                raise ValueError(f"{base.__name__} derives an operand {name!r}; give your parameter another name")
+    return operands
 
 
 def _encode_projection(p: Projection, arithmetic: Arithmetic, name: str) -> Projection:
