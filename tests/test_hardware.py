@@ -210,3 +210,14 @@ def test_a_new_export_removes_the_hex_files_of_the_earlier_one_and_no_others(tmp
     manifest = snn.export(net, spikes * 0.5, tmp_path, "Q8.8")
     assert "input_spikes" not in manifest["arrays"]
     assert {path.stem for path in tmp_path.glob("*.hex")} == {*manifest["arrays"], "mine"}
+
+
+def test_under_stochastic_rounding_each_product_is_listed_once_and_in_order(tmp_path):
+    class Reused(snn.Neuron):
+        def step(self, ops, c, state, inputs):
+            u = 0.5 * state.v + 0.75 * (0.25 * state.v)
+            return {"u": u, "v": ops.select(ops.fires(u, 1.0), 0.0, u), "spikes": ops.fires(u, 1.0)}
+
+    manifest = snn.export(snn.Network({"n": Reused(1)}), None, tmp_path, snn.Fixed("Q8.8", "stochastic"), steps=2)
+    rounded = [line for line in manifest["populations"]["n"]["step"] if "round" in line]
+    assert [line.rpartition("* ")[2] for line in rounded] == ["0.5)", "0.25)", "0.75)"]

@@ -258,3 +258,12 @@ def test_the_quick_experiment_stalls_under_nearest_and_not_under_stochastic_roun
     script("experiments/stdp.py", "--quick", "--out", tmp_path)
     changed = pd.read_csv(tmp_path / "results.csv", index_col="rounding")["changed"]
     assert changed["nearest"] == 0 < changed["stochastic"] and (tmp_path / "weights.png").stat().st_size
+
+
+def test_the_cost_counts_an_operation_for_each_edge_that_a_spike_takes():
+    rule = {"potentiation": 0.01, "depression": 0.01, "pre_decay": 0.9, "post_decay": 0.9, "highest": 1.0}
+    net = snn.Network({"n": snn.LIF(2)}, {"in": snn.STDP("input", "n", [0, 0, 1], [0, 1, 1], 0.25, **rule)})
+    found = snn.cost(net, np.array([[True, False], [True, True]]), "Q8.8")
+    assert (found.effective_acs, found.dense_operations) == (5, 6)
+    with pytest.raises(ValueError, match="from lowest to highest"):
+        snn.STDP("input", "n", [0], [0], 5.0, **rule)

@@ -195,3 +195,44 @@ def test_every_axis_and_the_measure_resume_and_refuse_an_edit(tmp_path):
 def test_mistakes_are_refused(message, call):
     with pytest.raises(ValueError, match=message):
         sweep(**{"seed": [0]} | call)
+
+
+def plastic(seed):
+    rule = {"potentiation": 0.01, "depression": 0.01, "pre_decay": 0.9, "post_decay": 0.9, "highest": 1.0}
+    edges = snn.STDP.random("n", "n", 6, 6, 0.2, probability=0.5, seed=seed, delay=1, **rule)
+    return snn.Network({"n": snn.LIF(6, bias=0.3)}, {"loop": edges})
+
+
+@pytest.mark.parametrize(
+    ("nets", "measure"),
+    [
+        ([plastic(0), plastic(2)], lambda run: run.weights["loop"].mean()),
+        (
+            [snn.Network({"n": snn.Izhikevich(1, bias=30.0, dt=dt)}) for dt in (0.1, 0.5)],
+            lambda run: snn.analysis.rates(run)["n"].mean(),
+        ),
+        (
+            [snn.Network({"n": snn.LIF(1, bias=3.5, reset="subtract", max_spikes=most)}) for most in (1, 5)],
+            lambda run: run.traces["n.spikes"].sum(),
+        ),
+    ],
+    ids=["edges", "dt", "spikes"],
+)
+def test_a_measure_sees_each_network_as_it_is(nets, measure):
+    options = {"steps": 40, "record": "n.spikes"}
+    table = snn.sweep(nets, None, None, "float64", measure=lambda run: {"x": measure(run)}, reference=False, **options)
+    expected = [measure(snn.simulate(net, None, "float64", **options)) for net in nets]
+    assert table["x"].tolist() == pytest.approx(expected) and expected[0] != expected[1]
+
+
+def test_each_network_decides_by_its_own_output():
+    cells = {"a": snn.LIF(2, bias=[0.3, 0.1]), "b": snn.LIF(2, bias=[0.1, 0.9])}
+    nets = [snn.Network(cells, {"p": snn.Dense(*ends, np.eye(2) / 50)}) for ends in ("ab", "ba")]
+    assert snn.sweep(nets, None, None, "Q8.8", steps=30)["decision"].tolist() == [1, 0]
+    with pytest.raises(ValueError, match="network 1 has no single output"):
+        snn.sweep([nets[0], snn.Network(cells)], None, None, "Q8.8", steps=30)
+
+
+def test_the_label_of_a_format_names_it_again():
+    fixed = snn.Fixed("Q4.4", "nearest", "wrap", weights="Q1.3", layers={"n.state": "UQ3.5"})
+    assert snn.init(snn.Network({"n": snn.LIF(1)}), str(fixed)).arithmetic == fixed

@@ -162,6 +162,7 @@ def make_plan(job: Job) -> Plan:
     longest = min(job.steps, _stored_values(job.platform, job.memory) // job.width, SEGMENT_BYTES // job.host_bytes)
     longest = min(longest, LONGEST_REPLAY) if job.active_set else longest
     refused = job.request.backend == "kernel" and no_kernels
+    named = "emulated" if job.request.emulated else "kernel"
     return Plan(
         "kernel" if populations or events else "xla",
         one_kernel,
@@ -175,7 +176,7 @@ def make_plan(job: Job) -> Plan:
         cores=job.cores,
         crews=_crews(job) if one_kernel and job.platform == "gpu" else None,
         reasons=reasons,
-        refusal=f"backend='kernel' can't run this, since {no_kernels}; use 'auto' or 'xla'" if refused else None,
+        refusal=f"backend={named!r} can't run this, since {no_kernels}; use 'auto' or 'xla'" if refused else None,
     )
 
 

@@ -136,6 +136,9 @@ class Plastic(Sparse):
         if is_traced([self.weights, *(vars(self)[name] for name in self.roles)]):
             return
         checks.refuse_where(f"{self.label} highest", self.highest, self.highest < self.lowest, "no less than lowest")
+        slack = (self.highest - self.lowest) / 8  # weights that a short format learnt may lie a little outside
+        outside = (self.weights < self.lowest - slack) | (self.weights > self.highest + slack)
+        checks.refuse_where(f"{self.label} weights", self.weights, outside, "a weight from lowest to highest")
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
             name, value = f"{self.label} {field.name}", vars(self)[field.name]
             if field.metadata.get("positive"):

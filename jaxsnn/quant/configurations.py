@@ -73,12 +73,10 @@ class Configurations:
         swept = set(map(owner_of, self.paths))
         return max(sum(p.weights.size for name, p in net.projections.items() if name in swept) for net in self.networks)
 
-    def with_most_spikes(self) -> Network:
-        """The first network in the arithmetic where it fires several spikes in a step, if a chip makes it do so."""
-        adapted = [each.adapt(self.networks[0]) for by_rule in self.arithmetics for each in by_rule]
-        return max(
-            self.networks[0], *adapted, key=lambda net: any(p.count_dtype != bool for p in net.populations.values())
-        )
+    def with_most_spikes(self, net: Network) -> Network:
+        """The network in the arithmetic where it fires several spikes in a step, if a chip makes it do so."""
+        adapted = [each.adapt(net) for by_rule in self.arithmetics for each in by_rule]
+        return max(net, *adapted, key=lambda net: any(p.count_dtype != bool for p in net.populations.values()))
 
     def tile_size(self, limit: int) -> int:
         """A size of at most `limit` that keeps every worker busy, and cuts the largest group evenly."""
@@ -96,7 +94,10 @@ class Configurations:
 
     def network(self, numbers: np.ndarray) -> Network:
         """The network that these configurations have in common, with their parameters stacked."""
-        return stack_network(self.networks[self._choice("network", numbers[0])], self.grid.at(numbers, self.paths))
+        return stack_network(self.networks[self.network_index(numbers[0])], self.grid.at(numbers, self.paths))
+
+    def network_index(self, number: int) -> int:
+        return self._choice("network", number)
 
     def arithmetic(self, number: int) -> Arithmetic:
         return self.arithmetics[self._choice("arithmetic", number)][self._choice("rounding", number)]

@@ -14,6 +14,9 @@ def fan_out(p: Projection, sizes: Mapping[str, int], present: np.ndarray) -> tup
     """How many products each source takes part in: with the weights that are `present`, and with all. [sources]"""
     if p.dense:
         return present.sum(1), np.full(len(present), present.shape[1])
+    if p.plastic:
+        pre, size = vars(p)["pre"], sizes[p.source]
+        return np.bincount(pre, present, size), np.bincount(pre, minlength=size)
     transposed, ones = _transposed(p, sizes), np.ones(sizes[p.target])
     return transposed(ones, present)[0], transposed(ones)[0]
 

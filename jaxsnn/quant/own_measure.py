@@ -1,7 +1,7 @@
 """A user's measure: a function of one run, which a sweep maps over its configurations and samples."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -125,6 +125,18 @@ class OwnMeasure:
             {name: counts(name) for name in [*sizes, *(f"{p}.{side}" for p in plastic for side in SIDES)]},
             {name: reals(name, *p.weight_shape) for name, p in plastic.items()},
         )
+
+
+def own_measures(measure: Measure, networks: Sequence[Network], *arguments: Any) -> list[OwnMeasure]:
+    """An `OwnMeasure` for each network. Those whose runs look alike to a measure share one, which is traced once."""
+
+    def look(net: Network) -> Hashable:
+        spikes = tuple((name, p.count_dtype) for name, p in net.populations.items())
+        plastic = tuple((name, p.weight_shape) for name, p in net.projections.items() if p.plastic)
+        return dt_of(net), spikes, plastic, tuple(net.sizes.items())
+
+    shared = {key: OwnMeasure(measure, net, *arguments) for key, net in {look(net): net for net in networks}.items()}
+    return [shared[look(net)] for net in networks]
 
 
 def _is_spikes(path: str) -> bool:

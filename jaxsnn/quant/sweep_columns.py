@@ -30,13 +30,15 @@ class TileRunner:
 
     points: Configurations
     request: Request
-    decision: str | None
+    decisions: Sequence[str | None]  # for each network
     reference: bool
     margins: bool
     certify: bool
-    own: OwnMeasure | None
+    measures: Sequence[OwnMeasure]  # for each network, or none
 
     def __post_init__(self) -> None:
+        if None in self.decisions and any(self.decisions):
+            raise ValueError(f"network {self.decisions.index(None)} has no single output population; pass decision=")
         if self.margins and not self.reference:
             raise ValueError("margins=True measures the float64 run, which reference=False leaves out")
         for group in self.points.groups:
@@ -44,10 +46,11 @@ class TileRunner:
 
     def columns(self, tile: Tile, tick: Callable[[float], None]) -> Columns:
         """A row for each of the tile's configurations and samples. `tick` is told how many have been run."""
-        own, steps = self.own, self.points.inputs[0].steps
+        index, steps = self.points.network_index(tile.numbers[0]), self.points.inputs[0].steps
+        decision, own = self.decisions[index], self.measures[index] if self.measures else None
         arithmetics, interval = self._lanes(self.points.arithmetic(tile.numbers[0]))
         net, inputs = self.points.network(tile.padded), self.points.inputs_for(tile.padded)
-        deciding = lanes.Watch({}, () if self.decision is None else (self.decision,))
+        deciding = lanes.Watch({}, () if decision is None else (decision,))
         share = len(tile.numbers) / steps / (2 if interval else 1)
 
         def run(
@@ -68,15 +71,15 @@ class TileRunner:
         traces = [own.empty_traces(tile.width) for _ in arithmetics] if own else []
         watch = lanes.Watch(own.watch.traces, tuple(sorted({*own.watch.means, *deciding.means}))) if own else deciding
         setup, end = run(arithmetics, watch, traces)
-        found = measure(end, self.decision, steps)
+        found = measure(end, decision, steps)
         found = found if self.reference else {name: found[name] for name in _OF_ONE_RUN if name in found}
         found |= measure_margins(setup, end) if self.margins else {}
         found |= {name: proof[name] for name in CERTIFICATE_COLUMNS if name in proof}
         found = {name: x for name, x in found.items() if not isinstance(x, dict)}
         of_lanes = [
             {column: lane.counts[name].mean(-1) / steps for column, name in rate_columns(net).items()}
-            | (own.columns(lane, traces[index]) if own else {})
-            for index, lane in enumerate(end.lanes)
+            | (own.columns(lane, traces[number]) if own else {})
+            for number, lane in enumerate(end.lanes)
         ]
         for name in of_lanes[0]:
             for prefix, lane in [("", -1), ("reference_", 0)][: 1 + self.reference]:

@@ -28,7 +28,7 @@ from jaxsnn.quant import identity
 from jaxsnn.quant.agreement import Columns
 from jaxsnn.quant.configurations import Configurations, Tile
 from jaxsnn.quant.grids import GridSpec, stack_network
-from jaxsnn.quant.own_measure import Measure, OwnMeasure
+from jaxsnn.quant.own_measure import Measure, own_measures
 from jaxsnn.quant.sweep_columns import TileRunner, rate_columns
 from jaxsnn.quant.sweep_folder import SweepFolder
 
@@ -102,20 +102,20 @@ def sweep(
     with REFERENCE.precision(), ExitStack() as stack:
         points = Configurations(net, inputs, grid, arithmetic, seed, steps)
         first, batch = points.networks[0], points.inputs[0].batch
-        own = (
-            None if measure is None else OwnMeasure(measure, points.with_most_spikes(), points.inputs[0], record, mean)
-        )
-        options = decision_path(first, decision), bool(reference), bool(margins), bool(certify)
+        fired = [points.with_most_spikes(each) for each in points.networks] if measure else []
+        measures = [] if measure is None else own_measures(measure, fired, points.inputs[0], record, mean)
+        decisions = [decision_path(each, decision) for each in points.networks]
+        options = decisions, bool(reference), bool(margins), bool(certify), measures
         formats, work = len(points.arithmetics), sum(first.sizes.values()) * math.prod(batch) * points.inputs[0].steps
         shared = shares_program(formats, work * points.grid.size / formats)
-        runner = TileRunner(points, check_request(backend, chunk)._replace(any_format=shared), *options, own)
+        runner = TileRunner(points, check_request(backend, chunk)._replace(any_format=shared), *options)
         settings = functools.cache(functools.partial(_describe, runner))
         for each in points.networks:
             identity.recompile_edited_neurons(each)
         hosts.require_same("sweep", lambda: settings() | {"tile": tile, "folder": folder is not None})
         if tile is None:
             limit = tile_limit(first, math.prod(batch), points.own_weights)
-            tile = points.tile_size(min(limit, own.tile_limit) if own else limit)
+            tile = points.tile_size(min([limit, *(own.tile_limit for own in measures)]))
         tile = min(checks.whole_number("tile", tile, low=1), points.grid.size)
         store, old = None, False
         done: dict[int, Columns] = {}
@@ -125,8 +125,8 @@ def sweep(
             stack.enter_context(claim(folder))
             tile, done, old = hosts.from_first(open_store)
         tiles = points.tiles(tile)
-        if own:
-            hosts.from_each(lambda: own.check_memory(max(each.width for each in tiles.values())))
+        if measures:
+            hosts.from_each(lambda: measures[0].check_memory(max(each.width for each in tiles.values())))
         done = {number: done[number] for number in tiles if number in done}
         label = progress if isinstance(progress, str) else "Sweeping"
         with progress_bar(label, points.grid.size, bool(progress) and hosts.is_first()) as tick:
@@ -162,10 +162,10 @@ def _table(points: Configurations, tiles: dict[int, Tile], done: dict[int, Colum
 
 def _options(runner: TileRunner) -> dict[str, Any]:
     """Those that 0.3.0 did not have are left out unless they are in use, so that older folders still match."""
-    points, own = runner.points, runner.own
+    points, own = runner.points, next(iter(runner.measures), None)
     options: dict[str, Any] = {
         "arithmetic": ", ".join(str(each) for by_rule in points.arithmetics for each in by_rule),
-        "decision": runner.decision,
+        "decision": runner.decisions[0],
         "margins": runner.margins,
         "certify": runner.certify,
     }
@@ -189,7 +189,9 @@ def _describe(runner: TileRunner) -> Settings:
         settings |= {f"{name} [{index}]": setting for name, setting in own.items()}
     for index, inputs in enumerate(points.inputs[1:], 1):
         settings[f"inputs [{index}]"] = identity.value_digest(inputs.sources)
-    return settings | ({"measure": runner.own.describe()} if runner.own else {})
+    for index, measure in enumerate(dict.fromkeys(runner.measures)):
+        settings[f"measure [{index}]" if index else "measure"] = measure.describe()
+    return settings
 
 
 def _describe_as_0_3(runner: TileRunner) -> Settings:

@@ -82,6 +82,10 @@ class _Text:
         self.lines[name] = expression
         return name
 
+    def rounded(self, expression: str) -> str:
+        """Stochastic rounding draws once for each operation, so each then has its own line, in the step's order."""
+        return self.named(expression) if self.fixed.rounding == "stochastic" else expression
+
     def encode(self, value: Any, role: Role, name: str) -> str:
         return repr(float(self.fixed.decode(self.fixed.encode(value, role, name), role))).removesuffix(".0")
 
@@ -98,7 +102,7 @@ class _Text:
         return f"-({a})" if " " in a else f"-{a}"
 
     def multiply(self, a: str, b: str, notes: Any) -> str:
-        return f"round({a} * {b})"
+        return self.rounded(f"round({a} * {b})")
 
     def fit(self, a: str, notes: Any) -> str:
         return self.named(f"fit({a})")
@@ -126,7 +130,7 @@ class _Text:
         name = function.name
         if isinstance(function, Table):
             name = self.tables.setdefault(function, f"table{len(self.tables)}")
-        return f"{name}({', '.join(arguments)})"
+        return self.rounded(f"{name}({', '.join(arguments)})")
 
 
 class _Draws:
