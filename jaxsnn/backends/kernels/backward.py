@@ -65,7 +65,7 @@ class _Layout:
         self.work = Work(max(1, samples // most), min(most, samples) * steps * step.bytes, own)
         self.jobs = device.jobs(self.work)
         in_teams = any(row.op.endswith("transposed") for row in ancestors(rows))
-        self.teams = -(-samples // (most * self.jobs)) * self.jobs if in_teams else samples
+        self.teams = min(samples, -(-samples // (most * self.jobs)) * self.jobs) if in_teams else samples
         self.sizes = {samples // self.teams, -(-samples // self.teams)}
 
 
