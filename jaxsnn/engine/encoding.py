@@ -133,7 +133,7 @@ def _operands(model: Neuron) -> dict[str, Operand]:
     """Refuses a subclass's parameter that would never reach the step, because its base derives one of that name."""
     operands = dict(model.operands())
     base = next(cls for cls in type(model).__mro__ if "operands" in vars(cls))
-    added = model.operands_without(*(field.name for field in dataclasses.fields(base)))
+    added = Neuron.operands_without(model, *(field.name for field in dataclasses.fields(base)))
     if base.__module__.startswith("jaxsnn."):
         for name in added.keys() & operands.keys():
             if operands[name].value is not added[name].value:
