@@ -1,7 +1,5 @@
 """Turning a fixed-point run into one whose compiled program other formats can use too."""
 
-import functools
-
 import jax
 
 from jaxsnn._util.pytree import evolve
@@ -12,6 +10,8 @@ from jaxsnn.engine.lanes import Carry, Setup
 from jaxsnn.engine.program import Program
 from jaxsnn.engine.state import State
 from jaxsnn.engine.stepping import Operands, PopulationState, step_population
+
+_step = jax.jit(step_population, static_argnames=("name", "arithmetic", "traced"))  # which remembers its traces
 
 
 def for_any_format(setup: Setup, carry: Carry) -> tuple[Setup, Carry]:
@@ -47,9 +47,11 @@ def in_arithmetic(carry: Carry, arithmetic: Arithmetic) -> Carry:
 
 def _trace_steps(program: Program, state: State) -> None:
     for name, population in program.populations.items():
-        jax.eval_shape(
-            functools.partial(step_population, name=name, arithmetic=program.arithmetic, traced=()),
+        _step.eval_shape(
             Operands(population, program.neurons[name], state.key),
             PopulationState(state.variables[name], state.tallies[name], state.clock, None),
             {port: [] for port in population.model.ports},
+            name=name,
+            arithmetic=program.arithmetic,
+            traced=(),
         )

@@ -130,11 +130,11 @@ def _encode_population(model: Neuron, arithmetic: Arithmetic, name: str) -> Enco
 
 
 def _operands(model: Neuron) -> dict[str, Operand]:
-    """Refuses a subclass's parameter that would never reach the step, because its base derives one of that name."""
+    """Refuses a subclass's parameter that a built-in model would hide, by deriving an operand of the same name."""
     operands = dict(model.operands())
     base = next(cls for cls in type(model).__mro__ if "operands" in vars(cls))
     added = Neuron.operands_without(model, *(field.name for field in dataclasses.fields(base)))
-    if base.__module__.startswith("jaxsnn."):
+    if base.__module__.startswith("jaxsnn.models") and not type(model).__module__.startswith("jaxsnn."):
         for name in added.keys() & operands.keys():
             if operands[name].value is not added[name].value:
                 raise ValueError(f"{base.__name__} derives an operand {name!r}; give your parameter another name")
