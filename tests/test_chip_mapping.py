@@ -184,3 +184,28 @@ def test_the_command(tmp_path, monkeypatch, capsys):
         assert command("export", "--out", "words")["files"] == ["words/loihi.npz", "words/loihi-traces.npz"]
     with pytest.raises(SystemExit, match="--chip has its own arithmetic"):
         command("run", "--format", "Q8.8")
+
+
+@pytest.mark.parametrize(("strict", "spikes"), [(False, 6), (True, 0)])
+def test_a_weight_that_equals_the_threshold_fires_on_loihi_as_in_float(strict, spikes):
+    net = snn.Network({"n": snn.LIF(1, decay=0.0, strict=strict)}, {"in": snn.Dense("input", "n", [[1.0]])})
+    x = (np.arange(20) % 3 == 0)[:, None] & (np.arange(20) < 18)[:, None]
+    assert [snn.simulate(net, x, each).counts["n"][0] for each in ("float64", "loihi")] == [spikes] * 2
+
+
+def test_the_gain_leaves_a_slow_neuron_near_its_rate():
+    net = snn.Network({"n": snn.LIF(3, decay=[0.9, 0.9, 1.0])}, {"in": snn.Dense("input", "n", np.full((1, 3), 0.21))})
+    wanted, found = (snn.simulate(net, np.ones((100, 1), bool), each).counts["n"] for each in ("float64", "loihi"))
+    assert found == pytest.approx(wanted, rel=0.25)
+
+
+def test_a_convolution_is_costed_and_reported_as_the_chip_stores_it():
+    net = snn.Network({"n": snn.LIF(4)}, {"in": snn.Conv("input", "n", np.full((1, 1, 3), 0.3), (1, 6))})
+    mapped = snn.chips.map_network(net, "loihi")
+    assert snn.cost(net, arithmetic="loihi").weights == 12
+    assert "shared weights" in str(mapped)
+
+
+def test_learnt_delays_are_mapped_as_they_are_now():
+    learnt = snn.LearntDelays("input", "n", np.full((2, 2), 0.5), np.ones(2), longest=4)
+    assert snn.chips.map_network(snn.Network({"n": snn.LIF(2)}, {"in": learnt}), "loihi").lags == {"n": 0}

@@ -9,6 +9,7 @@ from jaxsnn.chips.neuron import ChipNeuron
 from jaxsnn.network.projection import Projection
 
 _SLOWEST = 2.0**-15  # stands for a leak of 0, whose gain would be infinite
+_HORIZON = 256  # steps; a slower voltage is taken to reach no steady state within a run
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Layer:
         leak, current_leak: 1 − decay and 1 − current_decay: [size]. A model without a current has a current_leak of 1.
         bias: [size]
         threshold: [size], or None for a readout that never fires.
+        strict: Whether the threshold must be passed, and not only reached.
         reset: As in `LIF`, or None for such a readout.
         incoming: The projections that end here, by name.
         peaks: By projection, the largest |weight| that each neuron has: [size].
@@ -36,6 +38,7 @@ class Layer:
     current_leak: np.ndarray
     bias: np.ndarray
     threshold: np.ndarray | None
+    strict: bool
     reset: str | None
     incoming: dict[str, Projection]
     peaks: dict[str, np.ndarray]
@@ -57,19 +60,19 @@ class Layer:
         """Note the chip's leaks. It returns the factors on the bias and the weights that make up for them: [size]."""
         ratios = []
         for what, own, new in ("voltage", self.leak, leak), ("current", self.current_leak, current_leak):
-            ratios.append(np.maximum(new, _SLOWEST) / np.maximum(own, _SLOWEST))
-            if abs(moved := max(1 / ratios[-1] - 1, key=abs)) >= 0.005:
-                self.note(f"the {what}'s time constant moves by up to {moved:+.0%}, and the gain makes up for it")
+            ratios.append(np.maximum(new, 1 / _HORIZON) / np.maximum(own, 1 / _HORIZON))
+            if abs(moved := max(np.maximum(own, _SLOWEST) / np.maximum(new, _SLOWEST) - 1, key=abs)) >= 0.005:
+                self.note(f"the {what}'s time constant moves by up to {moved:+.0%}, and the gain is adjusted")
         # The full ratio keeps a steady voltage. But a neuron that fires often loses its charge to resets and not to the
-        # leak, and needs no correction. The square root lies between the two.
-        of_voltage = ratios[0] if self.threshold is None else np.sqrt(ratios[0])
+        # leak, and needs no correction. The square root lies between the two, and is bounded for its sake.
+        of_voltage = ratios[0] if self.threshold is None else np.sqrt(ratios[0].clip(0.5, 2))
         return of_voltage, of_voltage * ratios[1]
 
     @property
     def reach(self) -> np.ndarray:
         """How far from 0 each voltage can go without a reset, if no source fires more than once in a step: [size]."""
         drive = self.load / np.maximum(self.current_leak, _SLOWEST) + np.abs(self.bias)
-        return np.where(drive > 0, drive / np.maximum(self.leak, 2.0**-8), 1)  # an integrator gets 256 steps
+        return np.where(drive > 0, drive / np.maximum(self.leak, 1 / _HORIZON), 1)
 
 
 class MappedLayer(NamedTuple):

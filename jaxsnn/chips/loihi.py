@@ -83,7 +83,8 @@ class Loihi(Chip):
             layer.size,
             du=du,
             dv=dv,
-            vth=LoihiNeuron.ranges["vth"][1] if layer.threshold is None else vth,
+            # The chip fires only above its threshold, so a voltage that need only reach it gets a lower one.
+            vth=LoihiNeuron.ranges["vth"][1] if layer.threshold is None else vth - (not layer.strict),
             bias_mant=np.round(bias * vth / 2.0**bias_exp),
             bias_exp=bias_exp,
             unit=level / (vth << INPUT_SHIFT),

@@ -10,6 +10,7 @@ from jaxsnn.chips.layers import Layer, MappedLayer
 from jaxsnn.models.cuba import CubaLeaky, CubaLIF
 from jaxsnn.models.lif import LIF, Leaky
 from jaxsnn.network import schedule
+from jaxsnn.network.learnt_delays import LearntDelays
 from jaxsnn.network.network import Network
 from jaxsnn.network.projection import Projection
 from jaxsnn.network.projections import Dense, Sparse
@@ -59,7 +60,11 @@ def map_to(chip: "Chip", net: Network) -> Mapped:
                 f"population {name!r} has the model {type(model).__name__}; "
                 f"{chip} takes LIF, CubaLIF, Leaky and CubaLeaky, or only {chip.neuron.__name__}"
             )
-    changes: list[str] = []
+    learnt = {name: p.to_sparse() for name, p in net.projections.items() if isinstance(p, LearntDelays)}
+    net = evolve(net, projections=net.projections | learnt)  # only the delays that they have now count
+    changes = [
+        f"{name}: each synapse gets its own copy of the shared weights" for name, p in net.projections.items() if p.maps
+    ]
     lags, delays = _timing(chip, net, changes)
     plain = {name: _plain(chip, net, name, delays[name]) for name in net.projections}
     layers = {name: _layer(chip, net, name, plain, changes) for name in net.populations}
@@ -161,6 +166,7 @@ def _layer(chip: "Chip", net: Network, name: str, projections: dict[str, Any], c
         current_leak=1 - read("current_decay"),
         bias=read("bias") + read("current_bias") / np.where(read("current_bias") == 0, 1, 1 - read("current_decay")),
         threshold=read("threshold") if spiking else None,
+        strict=spiking and model.strict,
         reset=model.reset if spiking else None,
         incoming=incoming,
         peaks={key: _by_target(np.maximum, p, np.abs(p.weights), model.size) for key, p in incoming.items()},

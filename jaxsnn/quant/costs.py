@@ -116,6 +116,7 @@ def cost(
 def memory_of(net: Network, arithmetic: Arithmetic) -> Cost:
     with arithmetic.precision():
         words = encode(net, arithmetic)
+    net = net if net.encoding is not None else arithmetic.adapt(net)  # a chip may store other weights
     start, sizes = init(words), net.sizes
     weights = weight_bits = parameter_bits = state_bits = 0
     for name, population in words.populations.items():
