@@ -147,7 +147,10 @@ def test_a_vmap_over_no_samples_gives_no_rows(route):
     assert jax.vmap(lambda x: snn.simulate(network(route), x).counts["h"])(SPIKES[:0]).shape == (0, 5)
 
 
-def test_ctrl_c_abandons_the_tiles_that_are_running():
+def test_ctrl_c_abandons_the_tiles_that_are_running(request):
+    # A shell starts background jobs with Ctrl-C ignored, and the test would then never end.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     net = snn.Network({"n": snn.LIF(2000, bias=0.3)})
     before = set(threading.enumerate())
     threading.Timer(2, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
