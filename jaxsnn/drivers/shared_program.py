@@ -20,7 +20,9 @@ def for_any_format(setup: Setup, carry: Carry) -> tuple[Setup, Carry]:
     fixed = program.arithmetic
     if (
         type(fixed) is not Fixed
-        or fixed.storage != f"Q{fixed.state.integer_bits}.{abs(fixed.state.fraction_bits)}"  # one plain format for all
+        or fixed != Fixed(fixed.state, fixed.rounding, fixed.overflow)  # it has several formats
+        or not fixed.state.signed
+        or fixed.state.fraction_bits < 0
         or any(link.plastic for link in program.links.values())
         or any(feed.kind is None and not isinstance(feed.source, Real) for feed in setup.feeds[-1].values())
     ):

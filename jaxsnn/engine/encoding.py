@@ -123,22 +123,24 @@ def _encode_population(model: Neuron, arithmetic: Arithmetic, name: str) -> Enco
         )
 
     def derive(model: Neuron) -> dict[str, Operand]:
-        return _operands(_widened(model))
+        return dict(_widened(model).operands())
 
+    _refuse_hidden_parameters(model)
     roles = tuple(sorted((key, operand.role) for key, operand in derive(model).items()))
     return Encoded(arithmetic.encode_operands(derive, model, name), model.size, roles, jax.tree.structure(model))
 
 
-def _operands(model: Neuron) -> dict[str, Operand]:
-    """Refuses a subclass's parameter that a built-in model would hide, by deriving an operand of the same name."""
-    operands = dict(model.operands())
+def _refuse_hidden_parameters(model: Neuron) -> None:
+    """A built-in model would hide a parameter of a user's subclass, if it derives an operand of the same name."""
     base = next(cls for cls in type(model).__mro__ if "operands" in vars(cls))
+    if type(model).__module__.startswith("jaxsnn.") or not base.__module__.startswith("jaxsnn.models"):
+        return
+    model = _widened(model)
+    operands = model.operands()
     added = Neuron.operands_without(model, *(field.name for field in dataclasses.fields(base)))
-    if base.__module__.startswith("jaxsnn.models") and not type(model).__module__.startswith("jaxsnn."):
-        for name in added.keys() & operands.keys():
-            if operands[name].value is not added[name].value:
-                raise ValueError(f"{base.__name__} derives an operand {name!r}; give your parameter another name")
-    return operands
+    for name in added.keys() & operands.keys():
+        if operands[name].value is not added[name].value:
+            raise ValueError(f"{base.__name__} derives an operand {name!r}; give your parameter another name")
 
 
 def _encode_projection(p: Projection, arithmetic: Arithmetic, name: str) -> Projection:
