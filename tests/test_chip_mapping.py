@@ -209,3 +209,34 @@ def test_a_convolution_is_costed_and_reported_as_the_chip_stores_it():
 def test_learnt_delays_are_mapped_as_they_are_now():
     learnt = snn.LearntDelays("input", "n", np.full((2, 2), 0.5), np.ones(2), longest=4)
     assert snn.chips.map_network(snn.Network({"n": snn.LIF(2)}, {"in": learnt}), "loihi").lags == {"n": 0}
+
+
+def test_decisions_and_measures_undo_the_scale_that_a_chip_gives_each_neuron():
+    """The last neuron has the highest voltage, and by its high threshold the smallest words."""
+    cells = snn.LIF(3, decay=0.75, threshold=[1, 2, 4])
+    net = snn.Network({"n": cells}, {"in": snn.Dense("input", "n", np.tile([0.08, 0.09, 0.1], (6, 1)))})
+    means = snn.simulate(net, RASTER, "loihi", mean="n.v").means["n.v"]
+    assert snn.compare(net, RASTER, "loihi", decision="n.v").decision.tolist() == means.argmax(-1).tolist() == [2] * 8
+
+    def measure(run):
+        return {"mean": run.means["n.v"][2], "of_trace": run.traces["n.v"].mean()}
+
+    options = {"measure": measure, "mean": "n.v", "record": snn.Record("n.v", [2]), "decision": "n.v"}
+    table = snn.sweep(net, RASTER, {"n.threshold": [[1, 2, 4], [4, 2, 8]]}, "loihi", progress=False, **options)
+    assert table["same_decision"].all()
+    np.testing.assert_allclose(table["mean"][:8], means[:, 2])
+    np.testing.assert_allclose(table["of_trace"], table["mean"])
+    np.testing.assert_allclose(table["mean"], table["reference_mean"], rtol=0.1)
+
+
+def test_a_measure_sees_the_counts_of_each_population_on_a_chip():
+    """In float only "out" fires several spikes in a step, and on Xylo only "hidden" does."""
+    populations = {"hidden": snn.LIF(2, reset="subtract"), "out": snn.LIF(1, reset="subtract", max_spikes=3)}
+    projections = {"in": snn.Dense("input", "hidden", [[0.9, 0.8]]), "on": snn.Dense("hidden", "out", [[0.1], [0.1]])}
+    net, raster = snn.Network(populations, projections), np.full((10, 1), 5, np.uint8)
+
+    def measure(run):
+        return {"recorded": run.traces["hidden.spikes"].sum(), "counted": run.counts["hidden"].sum()}
+
+    table = snn.sweep(net, raster, None, ["xylo"], measure=measure, record="hidden.spikes", progress=False)
+    assert table["recorded"][0] == table["counted"][0] > 20

@@ -78,6 +78,12 @@ def test_trivial_agreement_is_flagged():
     assert np.isnan(agreement.rate_correlation(np.array([2, 2]), np.array([2, 3])))
 
 
+def test_a_few_large_bursts_are_not_saturation():
+    net = snn.Network({"n": snn.LIF(1, max_spikes=10)}, {"in": snn.Dense("input", "n", [[10.0]])})
+    inputs = np.stack([np.arange(20) % 10 == 0, np.ones(20, bool)])[..., None]
+    assert snn.compare(net, inputs).saturated.tolist() == [False, True]
+
+
 def test_a_decision_is_summed_exactly():
     """The totals differ by one in 2⁴⁰, which float32 would call a tie."""
     inputs = np.zeros((1000, 1), bool)

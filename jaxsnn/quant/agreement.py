@@ -9,8 +9,10 @@ import numpy as np
 from jaxsnn._util import checks
 from jaxsnn._util.reprs import short_repr
 from jaxsnn.drivers.simulation import overflows_of
-from jaxsnn.engine.lanes import Carry, Lane
+from jaxsnn.engine.lanes import Carry, Lane, Setup
+from jaxsnn.engine.program import Program
 from jaxsnn.quant.divergence import Divergence, Replay
+from jaxsnn.quant.real_values import chip_unit
 from jaxsnn.quant.rounded_away import Counts, rounded_to_one, rounded_to_zero
 from jaxsnn.quant.wording import counted, listing, plain, spread, verdict
 
@@ -32,7 +34,7 @@ class Report:
         rate_correlation: Of the neurons' counts: 1 where equal, NaN where unequal and one side is constant.
         same_decision: None where there is no decision.
         silent: The reference has no spike.
-        saturated: The reference's neurons fire in 90% of the steps or more.
+        saturated: The reference has 90% or more of the spikes that its neurons could fire.
         decision_tied: The highest mean is shared, in either run.
         overflows: How often a value left the format's range.
         decision, reference_decision: The neuron with the highest mean, in each run.
@@ -127,25 +129,27 @@ class Report:
         return listing(f"{self.arithmetic} against float64", lines)
 
 
-def measure(end: Carry, decision: str | None, steps: Any) -> Columns:
+def measure(setup: Setup, end: Carry, decision: str | None, steps: Any) -> Columns:
     """The measures of a finished run whose first lane is the reference, and whose last is compared with it."""
     reference, lane = end.lanes[0], end.lanes[-1]
     none = {"": np.zeros((*end.divergence.shape, 0), np.int32)}
     expected, counts = (all_neurons(each.counts or none) for each in (reference, lane))
-    spikes = expected.sum(-1, dtype=np.int64)
+    spikes, populations = expected.sum(-1, dtype=np.int64), setup.programs[0].populations
+    most_in_a_step = sum(populations[name].size * populations[name].model.most_spikes for name in reference.counts)
     columns = {
         "spikes_identical": end.divergence < 0,
         "first_divergence": end.divergence.astype(np.int64),
         "counts_identical": (counts == expected).all(-1),
         "rate_correlation": rate_correlation(expected, counts),
         "silent": spikes == 0,
-        "saturated": (spikes > 0) & (spikes >= SATURATED_SHARE * expected.shape[-1] * steps),
+        "saturated": (spikes > 0) & (spikes >= SATURATED_SHARE * most_in_a_step * steps),
         "overflows": sum(overflows_of(lane.state).values()),
         "spike_count": counts.sum(-1, dtype=np.int64),
         "reference_spike_count": spikes,
     }
     if decision is not None:
-        (wanted, wanted_tied), (chosen, tied) = (_decide(each, decision) for each in (reference, lane))
+        wanted, wanted_tied = _decide(setup.programs[0], reference, decision)
+        chosen, tied = _decide(setup.programs[-1], lane, decision)
         columns |= {
             "same_decision": chosen == wanted,
             "decision_tied": tied | wanted_tied,
@@ -190,6 +194,7 @@ def summarize(table: Any, correlation: float = 0.99) -> dict[str, Any]:
     return {"all": shares(table), "unflagged": shares(table[~flags.any(axis=1)]), "flagged": flags.sum().to_dict()}
 
 
-def _decide(lane: Lane, path: str) -> tuple[np.ndarray, np.ndarray]:
-    totals, _ = lane.totals(path)
+def _decide(program: Program, lane: Lane, path: str) -> tuple[np.ndarray, np.ndarray]:
+    """The neuron with the highest total, and whether another has the same. Sums of words stay exact integers."""
+    totals = lane.totals(path)[0] * chip_unit(program, path)
     return totals.argmax(-1), (totals == totals.max(-1, keepdims=True)).sum(-1) > 1

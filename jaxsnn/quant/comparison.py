@@ -80,7 +80,7 @@ def compare_lanes(
     def measures(setup: Setup, end: Carry, steps: Any) -> dict[str, Any]:
         reference, lane = end.lanes[0], end.lanes[-1]
         return {
-            **measure(end, path, steps),
+            **measure(setup, end, path, steps),
             **(measure_margins(setup, end) if margins else {}),
             "overflows_in": overflows_of(lane.state),
             "counts": lane.counts,

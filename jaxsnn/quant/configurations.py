@@ -73,10 +73,10 @@ class Configurations:
         swept = set(map(owner_of, self.paths))
         return max(sum(p.weights.size for name, p in net.projections.items() if name in swept) for net in self.networks)
 
-    def with_most_spikes(self, net: Network) -> Network:
-        """The network in the arithmetic where it fires several spikes in a step, if a chip makes it do so."""
-        adapted = [each.adapt(net) for by_rule in self.arithmetics for each in by_rule]
-        return max(net, *adapted, key=lambda net: any(p.count_dtype != bool for p in net.populations.values()))
+    def spike_dtypes(self, net: Network) -> dict[str, np.dtype]:
+        """By population, a dtype that holds its spikes in every arithmetic. A chip may fire several in a step."""
+        nets = [net, *(each.adapt(net) for by_rule in self.arithmetics for each in by_rule)]
+        return {name: np.result_type(*(x.populations[name].count_dtype for x in nets)) for name in net.populations}
 
     def tile_size(self, limit: int) -> int:
         """A size of at most `limit` that keeps every worker busy, and cuts the largest group evenly."""

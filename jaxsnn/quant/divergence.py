@@ -10,7 +10,6 @@ import numpy as np
 from jaxsnn._util import checks
 from jaxsnn._util.reprs import short_repr
 from jaxsnn.arithmetic.base import Arithmetic
-from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.watchers import REFERENCE, LastComparison
 from jaxsnn.backends.job import Request
 from jaxsnn.drivers import host
@@ -19,6 +18,7 @@ from jaxsnn.engine import lanes
 from jaxsnn.engine.encoding import encode
 from jaxsnn.engine.feeds import Inputs
 from jaxsnn.network.network import Network
+from jaxsnn.quant.real_values import real_trace
 from jaxsnn.quant.wording import plain
 
 if TYPE_CHECKING:
@@ -104,17 +104,18 @@ class Replay:
         def keep(segment: Segment) -> None:
             rows = slice(max(0, first - segment.start), segment.steps)
             if rows.start < rows.stop:
-                pieces.append(jax.tree.map(lambda trace: np.array(trace)[rows].copy(), segment.recorded))
+                pieces.append(jax.tree.map(lambda trace: np.asarray(trace)[rows].copy(), segment.recorded))
 
         with REFERENCE.precision():
             voltage, spikes = f"{at.population}.{variable}", f"{at.population}.spikes"
             traces = {voltage: np.array([at.neuron]), spikes: neurons}
-            host.drive(*self._prepare([REFERENCE, self.arithmetic], at.sample, traces), stop, self.request, keep)
+            setup, start = self._prepare([REFERENCE, self.arithmetic], at.sample, traces)
+            host.drive(setup, start, stop, self.request, keep)
         runs = jax.tree.map(lambda *parts: np.concatenate(parts).reshape(stop - first, -1), *pieces)
-        unit = self.arithmetic.at(at.population).state.resolution if isinstance(self.arithmetic, Fixed) else 1.0
-        operands = encode(self.net, self.arithmetic).populations[at.population].operands
-        unit *= np.broadcast_to(self.arithmetic.unit(operands), size)[at.neuron]
-        voltages = runs[0][voltage][:, 0], runs[1][voltage][:, 0] * unit
+        voltages = tuple(
+            real_trace(program, voltage, run[voltage], traces[voltage]).ravel()
+            for program, run in zip(setup.programs, runs, strict=True)
+        )
         return Window(np.arange(first, stop), variable, voltages, neurons, tuple(run[spikes] for run in runs))
 
     def _locate(self, sample: int | None, step: int) -> Divergence:

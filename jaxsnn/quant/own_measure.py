@@ -12,16 +12,18 @@ from jax.extend.core import jaxpr_as_fun
 from jaxsnn._util import memory, parallel
 from jaxsnn._util.computations import identify, probes
 from jaxsnn._util.paths import field_of, owner_of
-from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.drivers import recording
 from jaxsnn.drivers.recording import Record
 from jaxsnn.drivers.simulation import Run, check_arguments, overflows_of
 from jaxsnn.engine.feeds import Inputs
 from jaxsnn.engine.lanes import Lane
+from jaxsnn.engine.program import Program
 from jaxsnn.engine.state import SIDES
 from jaxsnn.network.network import Network
 from jaxsnn.network.units import dt_of
 from jaxsnn.quant.agreement import Columns
+from jaxsnn.quant.configurations import Configurations
+from jaxsnn.quant.real_values import chip_unit, real_trace
 
 Measure = Callable[[Run], Mapping[str, Any]]
 Traces = dict[str, np.ndarray]  # by path: [steps, configurations, *batch, neurons], the order in which they arrive
@@ -36,13 +38,14 @@ class OwnMeasure:
         self,
         measure: Measure,
         net: Network,
+        spike_dtypes: Mapping[str, np.dtype],
         inputs: Inputs,
         record: str | Record | Iterable[str | Record] | None,
         mean: str | Iterable[str],
     ) -> None:
         if not callable(measure):
             raise ValueError(f"measure is a {type(measure).__name__}; expected a function that takes a run")
-        self.net, self.batch, self.steps = net, inputs.batch, inputs.steps
+        self.net, self.spike_dtypes, self.batch, self.steps = net, spike_dtypes, inputs.batch, inputs.steps
         _, self.records, self.watch = check_arguments(net, inputs, None, record, mean, None)
         for path, each in self.records.items():
             if each.form != "dense":
@@ -81,26 +84,27 @@ class OwnMeasure:
             traces[path] = np.zeros(shape, self._dtype(path))
         return traces
 
-    def columns(self, lane: Lane, traces: Traces) -> Columns:
+    def columns(self, program: Program, lane: Lane, traces: Traces) -> Columns:
         """The measure of each configuration and sample of a finished lane: [configurations, *batch]."""
-        arithmetic, leading = lane.state.arithmetic, lane.state.batch
+        leading = lane.state.batch
         runs = math.prod(leading)
-        if isinstance(arithmetic, Fixed):
-            traces = {
-                path: x if _is_spikes(path) else arithmetic.at(owner_of(path)).decode(x) for path, x in traces.items()
-            }
-        totals = {path: lane.totals(path) for path in self.watch.means}
+        traces = {path: real_trace(program, path, x, self.watch.traces[path]) for path, x in traces.items()}
+
+        def mean(path: str) -> np.ndarray:
+            totals, resolution = lane.totals(path)
+            return totals.astype(np.float64) * resolution * chip_unit(program, path) / self.steps
+
         batch = self._run(
             {name: x.astype(np.int64).reshape(runs, -1) for name, x in lane.counts.items()},
             {path: x.reshape(self.steps, runs, x.shape[-1]) for path, x in traces.items()},
-            {path: x.astype(np.float64).reshape(runs, -1) * unit / self.steps for path, (x, unit) in totals.items()},
+            {path: mean(path).reshape(runs, -1) for path in self.watch.means},
             {name: x.reshape(runs) for name, x in overflows_of(lane.state).items()},
             {name: x.astype(np.float64).reshape(runs, -1) for name, x in lane.state.weights.items()},
         )
         return {name: np.asarray(x).reshape(leading) for name, x in zip(self.names, self._of_runs(batch), strict=True)}
 
     def _dtype(self, path: str) -> Any:
-        return self.net.populations[owner_of(path)].count_dtype if _is_spikes(path) else np.float64
+        return self.spike_dtypes[owner_of(path)] if _is_spikes(path) else np.float64
 
     def _run(self, counts: Any, traces: Any, means: Any, overflows: Any, weights: Any) -> Run:
         return Run(counts, traces, means, overflows, None, self.steps, dt_of(self.net), weights=weights)  # type: ignore[arg-type]
@@ -127,16 +131,19 @@ class OwnMeasure:
         )
 
 
-def own_measures(measure: Measure, networks: Sequence[Network], *arguments: Any) -> list[OwnMeasure]:
+def own_measures(measure: Measure, points: Configurations, record: Any, mean: Any) -> list[OwnMeasure]:
     """An `OwnMeasure` for each network. Those whose runs look alike to a measure share one, which is traced once."""
+    by_look: dict[Hashable, OwnMeasure] = {}
 
-    def look(net: Network) -> Hashable:
-        spikes = tuple((name, p.count_dtype) for name, p in net.populations.items())
+    def for_network(net: Network) -> OwnMeasure:
+        dtypes = points.spike_dtypes(net)
         plastic = tuple((name, p.weight_shape) for name, p in net.projections.items() if p.plastic)
-        return dt_of(net), spikes, plastic, tuple(net.sizes.items())
+        look = dt_of(net), tuple(dtypes.items()), plastic, tuple(net.sizes.items())
+        if look not in by_look:
+            by_look[look] = OwnMeasure(measure, net, dtypes, points.inputs[0], record, mean)
+        return by_look[look]
 
-    shared = {key: OwnMeasure(measure, net, *arguments) for key, net in {look(net): net for net in networks}.items()}
-    return [shared[look(net)] for net in networks]
+    return list(map(for_network, points.networks))
 
 
 def _is_spikes(path: str) -> bool:

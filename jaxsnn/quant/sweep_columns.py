@@ -71,14 +71,14 @@ class TileRunner:
         traces = [own.empty_traces(tile.width) for _ in arithmetics] if own else []
         watch = lanes.Watch(own.watch.traces, tuple(sorted({*own.watch.means, *deciding.means}))) if own else deciding
         setup, end = run(arithmetics, watch, traces)
-        found = measure(end, decision, steps)
+        found = measure(setup, end, decision, steps)
         found = found if self.reference else {name: found[name] for name in _OF_ONE_RUN if name in found}
         found |= measure_margins(setup, end) if self.margins else {}
         found |= {name: proof[name] for name in CERTIFICATE_COLUMNS if name in proof}
         found = {name: x for name, x in found.items() if not isinstance(x, dict)}
         of_lanes = [
             {column: lane.counts[name].mean(-1) / steps for column, name in rate_columns(net).items()}
-            | (own.columns(lane, traces[number]) if own else {})
+            | (own.columns(setup.programs[number], lane, traces[number]) if own else {})
             for number, lane in enumerate(end.lanes)
         ]
         for name in of_lanes[0]:

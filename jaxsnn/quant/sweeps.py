@@ -102,10 +102,7 @@ def sweep(
     with REFERENCE.precision(), ExitStack() as stack:
         points = Configurations(net, inputs, grid, arithmetic, seed, steps)
         first, batch = points.networks[0], points.inputs[0].batch
-        measures = []
-        if measure is not None:
-            networks = [points.with_most_spikes(each) for each in points.networks]
-            measures = own_measures(measure, networks, points.inputs[0], record, mean)
+        measures = [] if measure is None else own_measures(measure, points, record, mean)
         decisions = [decision_path(each, decision) for each in points.networks]
         options = decisions, bool(reference), bool(margins), bool(certify), measures
         formats, work = len(points.arithmetics), sum(first.sizes.values()) * math.prod(batch) * points.inputs[0].steps

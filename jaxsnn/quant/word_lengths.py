@@ -270,7 +270,7 @@ def _measure_ranges(setup: Setup, end: Carry, steps: Any) -> dict[str, Any]:
     if path is not None:
         totals, _ = lane.totals(path)
         found["undecided"] = np.asarray((np.ptp(totals, axis=-1) == 0) & (totals.shape[-1] > 1))
-    return measure(end, path, steps) | found
+    return measure(setup, end, path, steps) | found
 
 
 def _integer_bits(low: float, high: float, fraction_bits: int) -> int:
