@@ -105,3 +105,19 @@ def test_weights_meet_the_pooled_values():
 def test_a_chip_has_its_own_widths(chip, state_bits):
     arithmetic = resolve(chip)
     assert (arithmetic.word_bits("weight"), arithmetic.word_bits("state")) == (8, state_bits)
+
+
+def test_a_poisson_drive_does_not_widen_the_refractory_countdown():
+    plain, driven = snn.Conductance(10), snn.Conductance(10, poisson_mean=1.0, poisson_weight=0.1)
+    assert snn.cost(snn.Network({"n": driven})).state_bits == snn.cost(snn.Network({"n": plain})).state_bits
+
+
+@pytest.mark.parametrize("chip", [snn.chips.Xylo(), snn.chips.Loihi()], ids=str)
+def test_a_network_is_mapped_to_its_chip_once(chip, monkeypatch):
+    projections = {"in": snn.Dense("input", "h", [[0.6, 0.0]]), "on": snn.Dense("h", "out", [[0.5], [0.5]])}
+    net, inputs = snn.Network({"h": snn.LIF(2), "out": snn.Leaky(1)}, projections), np.ones((6, 1), bool)
+    spikes = snn.simulate(net, inputs, chip).counts["h"].sum()
+    map_network, mapped = type(chip).map, []
+    monkeypatch.setattr(type(chip), "map", lambda *arguments: mapped.append(1) or map_network(*arguments))
+    found = snn.cost(net, inputs, chip)
+    assert (len(mapped), found.weight_bits, found.spikes, found.synaptic_operations) == (1, 32, spikes, 6 + spikes)

@@ -105,35 +105,34 @@ def cost(
         (12, 24, 1.0, 8.0, 12.0)
     """
     require_host("cost", net, inputs)
-    arithmetic = arithmetic_for(net, arithmetic).without_gradients()
+    arithmetic = arithmetic_for(net, arithmetic)
     if inputs is None and steps is None:
         return memory_of(net, arithmetic)
-    inputs = check_inputs(net, inputs, steps, seed)
-    counts = simulate(net, inputs, arithmetic, lengths=lengths, backend=backend).counts
-    return cost_of_run(net, inputs, arithmetic, counts, lengths, backend)
+    inputs, words = check_inputs(net, inputs, steps, seed), _encoded(net, arithmetic)
+    counts = simulate(words, inputs, lengths=lengths, backend=backend).counts
+    return cost_of_run(words, inputs, arithmetic, counts, lengths, backend)
 
 
 def memory_of(net: Network, arithmetic: Arithmetic) -> Cost:
-    with arithmetic.precision():
-        words = encode(net, arithmetic)
-    net = net if net.encoding is not None else arithmetic.adapt(net)  # a chip may store other weights
-    start, sizes = init(words), net.sizes
+    arithmetic, words = arithmetic.without_gradients(), _encoded(net, arithmetic)
+    start, sizes = init(words), words.sizes
     weights = weight_bits = parameter_bits = state_bits = 0
     for name, population in words.populations.items():
-        own, longest = arithmetic.at(name), 0
+        own, longest_wait = arithmetic.at(name), 0
         for key, role in population.roles:
             values = _values(population.operands[key])
-            longest = max(longest, int(values.max())) if role == "steps" else longest
             bits = int(values.max()).bit_length() if role == "steps" else own.word_bits(role)
             parameter_bits += bits * _distinct_runs(values)
+            if role == "steps" and "[" not in key:  # a table's entries, such as "poisson_mean[00]", are no durations
+                longest_wait = max(longest_wait, int(values.max()) - 1)
         for variable in start.variables[name].values():
             countdown = isinstance(variable, Countdown)
-            state_bits += sizes[name] * (max(0, longest - 1).bit_length() if countdown else own.word_bits("state"))
+            state_bits += sizes[name] * (longest_wait.bit_length() if countdown else own.word_bits("state"))
     for name, ring in start.history.items():
         most = words.populations[name].model.most_spikes if name in words.populations else 1
         bits = arithmetic.at(name).word_bits("state") if isinstance(ring.rows, Real) else most.bit_length()
         state_bits += bits * _values(ring.rows).size
-    for name, p in net.projections.items():
+    for name, p in words.projections.items():
         own, count = arithmetic.on_link(name, p.source, p.target), math.prod(p.weight_shape)
         weights, weight_bits = weights + count, weight_bits + count * own.word_bits("weight")
         parameter_bits += sum(map(own.word_bits, p.roles.values()))
@@ -152,28 +151,32 @@ def cost_of_run(
     backend: str | None = None,
 ) -> Cost:
     """From the spike `counts` of a run that was already made."""
-    arithmetic, samples = arithmetic.without_gradients(), math.prod(inputs.batch)
+    words, samples = _encoded(net, arithmetic), math.prod(inputs.batch)
     lengths = np.broadcast_to(inputs.steps if lengths is None else check_lengths(lengths, inputs), samples)
-    with arithmetic.precision():
-        words = encode(net, arithmetic)
-    heard, sizes = _activity(words, inputs, counts, lengths, backend), net.sizes
+    heard = _activity(words, inputs, counts, lengths, backend)
     found = dict.fromkeys(("effective_acs", "effective_macs", "dense_operations"), 0.0)
     for name, (active, binary) in heard.items():
         p = words.projections[name]
         if (core := p.without_pooling()) is None:
             continue
-        ends = sizes if core is p else {core.source: core.shape[0], core.target: core.shape[1]}
+        ends = words.sizes if core is p else {core.source: core.shape[0], core.target: core.shape[1]}
         effective, dense = fan_out(core, ends, _values(p.weights) != 0)
         found["effective_acs" if binary else "effective_macs"] += float(active @ effective / samples)
         found["dense_operations"] += float(dense.sum() * lengths.mean())
     spikes = sum(int(np.sum(each, dtype=np.int64)) for each in counts.values()) / samples
-    return replace(memory_of(net, arithmetic), spikes=spikes, **found)  # type: ignore[arg-type]
+    return replace(memory_of(words, arithmetic), spikes=spikes, **found)  # type: ignore[arg-type]
+
+
+def _encoded(net: Network, arithmetic: Arithmetic) -> Network:
+    """The network in stored values. Encoding the result again does no work, so a chip maps it only once."""
+    with arithmetic.precision():
+        return encode(net, arithmetic.without_gradients())
 
 
 def _activity(
     words: Network, inputs: Inputs, counts: Mapping[str, np.ndarray], lengths: np.ndarray, backend: str | None
 ) -> dict[str, tuple[Any, bool]]:
-    """By projection, how often each value that its weights meet was not 0, and whether it was then always ±1."""
+    """By projection: how often each value that its weights meet was not 0, and whether all of those were 1 or −1."""
     sizes, heard = words.sizes, {}
     for name, p in words.projections.items():
         if p.pools:
@@ -193,7 +196,8 @@ def _activity(
         in_time = np.arange(inputs.steps)[:, None] < lengths[first : first + tile, None, None]
         for name, p in rest.items():
             sent = traces[recorded[p.source]] if p.source in recorded else some.sources[p.source]
-            if isinstance(sent, Real) or (p.source in recorded.keys() - counts.keys() and sent.dtype.kind == "i"):
+            sends_values = p.source in recorded and p.source not in counts
+            if isinstance(sent, Real) or (sends_values and sent.dtype.kind == "i"):
                 sent = words.encoding.at(p.source).decode(_values(sent))  # type: ignore[union-attr]
             values = p.pooled(_dense(sent, inputs.steps)[..., : sizes[p.source]])
             active, (total, binary) = (values != 0) & in_time, heard.get(name, (0, True))
