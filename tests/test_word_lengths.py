@@ -40,6 +40,16 @@ def test_a_silenced_readout_keeps_no_decision():
     assert search.table["decisions"].tolist() == [0, 1]
 
 
+def test_a_level_without_a_format_says_why():
+    tied = snn.find_bits(layer([0.45, 0.1], threshold=0.6), ONES, "decisions", fraction_bits=[0])
+    assert "at best 0.00% of the samples keep them, in Q2.0, and 99.00% must; 1 lost to a tie" in str(tied)
+    alike = snn.find_bits(layer([0.75, 0.75]), ONES, fraction_bits=[4])
+    assert alike.format == snn.Fixed("Q2.4")
+    assert "none of these: in float64 all neurons of n.spikes have the same mean" in str(alike)
+    silent = snn.find_bits(layer([0.1, 0.2]), ONES, fraction_bits=[4])
+    assert silent.silent and set(silent.as_dict()["reasons"].values()) == {"no neuron fires in float64"}
+
+
 def test_the_accumulator_holds_the_worst_case():
     net, fmt = snn.Network({"n": snn.LIF(1)}, {"in": snn.Dense("input", "n", np.full((100, 1), -7.0))}), "Q4.4"
 

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -46,6 +46,7 @@ class WordLengths:
         format: The narrowest `Fixed` that passed, or None.
         accumulator_bits: The width that a neuron's summed input needs in that format.
         narrowest: For each level, the name of the narrowest among the formats that were run, or None.
+        reasons: For each level that has no such format, why.
         required: For each level, the share of samples that it needs.
         correlation: What a sample's rate correlation had to exceed.
         state_range: The lowest and the highest state of the float64 run.
@@ -58,6 +59,7 @@ class WordLengths:
     format: Fixed | None
     accumulator_bits: int | None
     narrowest: dict[str, str | None]
+    reasons: dict[str, str]
     required: dict[str, float]
     correlation: float
     state_range: tuple[float, float]
@@ -85,18 +87,19 @@ class WordLengths:
         }
 
     def __str__(self) -> str:
-        lines: dict[str, Any] = {"state range": "{:.4g} to {:.4g}".format(*self.state_range)}
+        lines: dict[str, Any] = {"why": self.reasons.get(self.keep)}
+        lines["state range"] = "{:.4g} to {:.4g}".format(*self.state_range)
         if self.format is not None:
             wider = self.table[self.table["fraction_bits"] > self.format.state.fraction_bits]
             lines["accumulator"] = f"{self.accumulator_bits} bits"
             lines["wider, yet failing"] = ", ".join(wider["format"][~wider["passed"]]) or None
-        lines |= {
-            f"for {level}": name or "none of these" for level, name in self.narrowest.items() if level != self.keep
-        }
+        for level, name in self.narrowest.items():
+            if level != self.keep and not self.silent:
+                lines[f"for {level}"] = name or f"none of these: {self.reasons[level]}"
         lines["silent populations"] = ", ".join(map(repr, self.silent_populations)) or None
         if self.silent:
             title = "No format is recommended: in float64 the network or its output is silent on these inputs"
-            return listing(title, {key: text for key, text in lines.items() if not key.startswith("for ")})
+            return listing(title, lines)
         answer = "none of these" if self.format is None else f"{self.format}, {self.format.state.bits} bits"
         table = self.table.drop(columns=["integer_bits", "fraction_bits"]).to_string(index=False, float_format="%.4f")
         return f"{table}\n\n" + listing(f"The narrowest format that keeps the {self.keep}: {answer}", lines)
@@ -187,18 +190,25 @@ def find_bits(  # type: ignore[misc]
     elif path is None:
         raise ValueError("keep='decisions' needs decision=, since the network has no single output population")
     required = {"spikes": 1.0, "rates": share} | ({} if path is None else {"decisions": share})
-    inputs = check_inputs(net, inputs, steps, seed)
-    seen = run_batch(net, inputs, [Ranges()], _measure_ranges, check_request(backend), mean=path, lengths=lengths)
+    inputs, request = check_inputs(net, inputs, steps, seed), check_request(backend)
+    seen = run_batch(net, inputs, [Ranges()], _measure_reference, request, mean=path, lengths=lengths)
     low, high = float(np.min(seen["lowest"])), float(np.max(seen["highest"]))
     if not -(2**31) <= low <= high < 2**31:
         raise ValueError(f"the float64 run's states go from {low:.4g} to {high:.4g}, which no 32-bit format holds")
-    active = {name: np.any(fired) for name, fired in seen["fired"].items()}
+    silent_populations = tuple(name for name, fired in seen["fired"].items() if not np.any(fired))
     # A sample in which nothing happens agrees in every format, so it must not help one to pass.
     trivial = {"spikes": False, "rates": seen["silent"], "decisions": seen.get("undecided", False)}
-    unknown = [level for level in required if np.all(trivial[level]) or (active and not any(active.values()))]
+    nothing_to_keep: dict[str, str] = {}  # by level, with the reason
+    if seen["fired"] and np.all(seen["silent"]):
+        nothing_to_keep = dict.fromkeys(required, "no neuron fires in float64")
+    elif np.all(trivial["decisions"]):
+        nothing_to_keep["decisions"] = f"in float64 all neurons of {path} have the same mean, so none is chosen"
+    if not seen["fired"]:
+        nothing_to_keep |= dict.fromkeys(("spikes", "rates"), "no population spikes")
 
     work = sum(net.sizes.values()) * math.prod(inputs.batch) * inputs.steps
-    request = check_request(backend)._replace(any_format=shares_program(len(widths), work))
+    request = request._replace(any_format=shares_program(len(widths), work))
+    lost_to_ties: dict[str, int] = {}  # by format, in so many samples
 
     def run(m: int, n: int) -> dict[str, Any]:
         arithmetics = lanes_for(net, Fixed(f"Q{m}.{n}", rounding, overflow), margins=False)
@@ -206,13 +216,14 @@ def find_bits(  # type: ignore[misc]
         kept = {"spikes": report.spikes_identical, "rates": np.greater(report.rate_correlation, correlation)}
         if path is not None:
             # A readout that rounding has silenced picks neuron 0, which may be right only by luck.
-            kept["decisions"] = report.same_decision & (np.logical_not(report.decision_tied) | seen["decision_tied"])
+            by_luck = report.same_decision & report.decision_tied & np.logical_not(seen["decision_tied"])
+            kept["decisions"], lost_to_ties[f"Q{m}.{n}"] = report.same_decision & ~by_luck, int(np.sum(by_luck))
         shares = {level: _share(flags, trivial[level]) for level, flags in kept.items()}
         return {
             **{"format": f"Q{m}.{n}", "integer_bits": m, "fraction_bits": n, "bits": m + n, **shares},
             "least_correlation": np.min(report.rate_correlation),
             "overflows": np.sum(report.overflows),
-            "passed": shares[keep] >= required[keep] and keep not in unknown,
+            "passed": shares[keep] >= required[keep] and keep not in nothing_to_keep,
         }
 
     rows: list[dict[str, Any]] = []
@@ -232,21 +243,45 @@ def find_bits(  # type: ignore[misc]
             rows += tried[-1:]
             tick(1)
             passed = sum(row["passed"] for row in rows[-_IN_A_ROW:])
-            if fraction_bits is None and (passed == _IN_A_ROW or (rows and keep in unknown)):
+            if fraction_bits is None and (passed == _IN_A_ROW or (rows and keep in nothing_to_keep)):
                 tick(len(widths))
                 break
     if not rows:
         raise ValueError(f"no format of {_WORD} bits with {widths[0]} or more fraction bits can run this: {misfit}")
     table = pd.DataFrame(rows)
-    by_width = table.sort_values("bits", kind="stable")
-    narrowest = {
-        level: next(iter(by_width["format"][by_width[level] >= need]), None) for level, need in required.items()
-    }
-    narrowest |= dict.fromkeys(unknown)
+    narrowest: dict[str, str | None] = dict.fromkeys(required)
+    reasons = dict(nothing_to_keep)
+    for level in (level for level in required if level not in nothing_to_keep):
+        passing = table[table[level] >= required[level]]
+        if len(passing):
+            narrowest[level] = passing["format"][passing["bits"].idxmin()]
+        else:
+            reasons[level] = _shortfall(table, level, required[level], lost_to_ties)
+            if fraction_bits is None and level != keep:
+                reasons[level] += f"; this search was for the {keep}, and one for the {level} may try wider formats"
     best = None if (name := narrowest[keep]) is None else Fixed(name, rounding, overflow)
-    accumulator = None if best is None else accumulator_bits(net, inputs, best)
-    silent = keep in unknown, tuple(name for name, fired in active.items() if not fired)
-    return WordLengths(keep, best, accumulator, narrowest, required, correlation, (low, high), table, *silent)
+    return WordLengths(
+        keep=keep,
+        format=best,
+        accumulator_bits=None if best is None else accumulator_bits(net, inputs, best),
+        narrowest=narrowest,
+        reasons=reasons,
+        required=required,
+        correlation=correlation,
+        state_range=(low, high),
+        table=table,
+        silent=keep in nothing_to_keep,
+        silent_populations=silent_populations,
+    )
+
+
+def _shortfall(table: pd.DataFrame, level: str, required: float, lost_to_ties: Mapping[str, int]) -> str:
+    """How near the best format came to keeping `level`. Of equally good ones, it names the widest."""
+    best = table.loc[table[level][::-1].idxmax()]
+    reason = f"at best {best[level]:.2%} of the samples keep them, in {best['format']}, and {required:.2%} must"
+    if level == "decisions" and (ties := lost_to_ties[best["format"]]):
+        reason += f"; {ties:,} lost to a tie that float64 does not have"
+    return reason
 
 
 def _share(kept: Any, trivial: Any) -> float:
@@ -262,7 +297,8 @@ def _check_widths(fraction_bits: Any) -> list[int]:
     return sorted({checks.whole_number("each of fraction_bits", n, high=_WORD - 1) for n in listed})
 
 
-def _measure_ranges(setup: Setup, end: Carry, steps: Any) -> dict[str, Any]:
+def _measure_reference(setup: Setup, end: Carry, steps: Any) -> dict[str, Any]:
+    """Of a run in `Ranges`: the extremes of its states, which populations fired, and whether anything was decided."""
     (lane,), path = end.lanes, next(iter(setup.watch.means), None)
     found: dict[str, Any] = {"fired": {name: np.asarray(counts.any(-1)) for name, counts in lane.counts.items()}}
     for name, pick in ("lowest", np.min), ("highest", np.max):
