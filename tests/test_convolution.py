@@ -223,6 +223,12 @@ def test_fine_tuning_keeps_a_kernel_and_its_biases_tied():
     assert len(np.unique(tuned.params()["lif.bias"])) == 2
     assert (abs(tuned.params()["lif.bias"] - net.params()["lif.bias"]) > 1e-4).all()
 
+    # What is tied follows from each seed's network, and not from the one that the trainer was made with.
+    untied = net.with_params({"lif.bias": random.normal(size=32)})
+    trainer = train.Trainer(untied, "lif", trainer.optimizer, trainable=trainer.trainable)
+    (run,) = train.fit_seeds(trainer, {0: net}, data, epochs=1, batch_size=8).values()
+    np.testing.assert_array_equal(run.net.params()["lif.bias"], tuned.params()["lif.bias"])
+
 
 @pytest.mark.parametrize(
     ("options", "message"),

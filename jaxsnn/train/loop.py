@@ -26,6 +26,7 @@ from jaxsnn.train.epochs import Tick, measure_epoch, train_epoch
 from jaxsnn.train.history_columns import WEIGHT_NORM
 from jaxsnn.train.selection import select
 from jaxsnn.train.trainer import Params, Trainer, TrainState
+from jaxsnn.train.tying import tied_by_channel
 from jaxsnn.train.updates import ParallelUpdate
 
 _NAMED_BY_SPLIT = ("accuracy", "loss", "penalty")
@@ -166,7 +167,8 @@ def fit_seeds(
     if together is None:
         together = jax.default_backend() != "cpu" and isinstance(trainer.objective.arithmetic, Float)
     plan = _Plan(training, validation, epochs, batch_size, settings or {}, on_epoch, tile, progress)
-    runs = [(evolve(trainer, net=net), seed, folder and seed_folder(folder, seed)) for seed, net in nets.items()]
+    trainers = [evolve(trainer, net=net, tied=tied_by_channel(net, trainer.trainable)) for net in nets.values()]
+    runs = [(own, seed, folder and seed_folder(folder, seed)) for seed, own in zip(nets, trainers, strict=True)]
     return dict(zip(nets, plan.train(runs, together), strict=True))
 
 
