@@ -120,3 +120,11 @@ def test_fine_tuning_wins_back_accuracy_and_few_samples_decide_nothing():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         snn.find_bits(*classifier(4)[:2], **options)
+
+
+def test_fine_tuning_refuses_a_shared_input_before_the_search():
+    projections = {name: snn.Dense(name, "out", np.eye(2)) for name in ("own", "shared")}
+    net = snn.Network({"out": snn.Leaky(2)}, projections, ["own", "shared"])
+    inputs = {"own": np.ones((2, 3, 2), bool), "shared": np.ones((3, 2), bool)}
+    with pytest.raises(ValueError, match="'shared' is shared by all samples"):
+        snn.find_bits(net, inputs, "accuracy", labels=[0, 1], fine_tune=1)

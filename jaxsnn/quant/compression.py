@@ -132,6 +132,8 @@ def compress(
     refuse_plastic(net, "a search for formats")
     if net.encoding is not None:
         raise ValueError("the network is already quantized; search from the original")
+    if epochs and data.shared_inputs:
+        raise ValueError(f"input {data.shared_inputs[0]!r} is shared by all samples; fine-tuning needs a batch of it")
     searched, held_out = data.halves()
     search, unseen = data.take(searched), data.take(held_out)
 
@@ -167,25 +169,28 @@ def compress(
 
         chosen = fine_tuned(chosen, fixed, search, path, epochs, request.backend, progress)
     loss = paired_loss(run(net, REFERENCE, unseen)["output"], run(chosen, fixed, unseen)["output"], unseen.labels)
+    verdict, samples_needed = loss.verdict(allowed)
     return Compression(
-        quantize(chosen, fixed),
-        chosen,
-        fixed,
-        memory_of(chosen, fixed),
-        allowed,
-        searched,
-        held_out,
-        loss.accuracy_before,
-        loss.accuracy,
-        loss.points,
-        loss.interval,
-        *loss.verdict(allowed),
-        pd.DataFrame(rows),
-        tuple(candidates.values()),
+        net=quantize(chosen, fixed),
+        unrounded=chosen,
+        format=fixed,
+        cost=memory_of(chosen, fixed),
+        within=allowed,
+        search_samples=searched,
+        held_out=held_out,
+        accuracy_float64=loss.accuracy_before,
+        accuracy=loss.accuracy,
+        loss=loss.points,
+        interval=loss.interval,
+        verdict=verdict,
+        samples_needed=samples_needed,
+        table=pd.DataFrame(rows),
+        candidates=tuple(candidates.values()),
     )
 
 
 def _outputs(setup: Setup, end: Carry, steps: Any) -> dict[str, Any]:
+    """The totals that decide and, of a run in `Ranges`, the largest size that each neuron's values "reach"."""
     (lane,), (path,) = end.lanes, setup.watch.means
     totals, unit = lane.totals(path)
     found: dict[str, Any] = {"output": np.asarray(totals, float) * unit}

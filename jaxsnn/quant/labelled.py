@@ -1,6 +1,7 @@
 """Labelled samples, and what two runs on them say about a loss of accuracy."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,20 +24,26 @@ class Labelled(NamedTuple):
 
     def take(self, indices: np.ndarray) -> "Labelled":
         """These samples, in this order."""
-        inputs = self.inputs
-        sources = {name: _take(x[:], indices) if _shape(x)[:-2] else x for name, x in inputs.sources.items()}
+        inputs, shared = self.inputs, self.shared_inputs
+        sources = {name: x if name in shared else sample_picker(x)(indices) for name, x in inputs.sources.items()}
         seed = inputs.seed[indices] if np.ndim(inputs.seed) else inputs.seed
         lengths = None if self.lengths is None else self.lengths[indices]
         return Labelled(
             evolve(inputs, sources=sources, batch=(len(indices),), seed=seed), self.labels[indices], lengths
         )
 
+    @property
+    def shared_inputs(self) -> list[str]:
+        """The inputs without a batch axis, which all samples hear."""
+        return [name for name, x in self.inputs.sources.items() if not _shape(x)[:-2]]
+
     def halves(self) -> tuple[np.ndarray, np.ndarray]:
         """The indices of two shuffled halves, in which each label is as common. They are the same on every call."""
         if len(self.labels) < 2:
             raise ValueError("there is one sample; expected many, since half of them are held out")
         shuffled = np.random.default_rng(0).permutation(len(self.labels))
-        second = np.argsort(np.argsort(self.labels[shuffled], kind="stable")) % 2 == 1
+        rank_by_label = np.argsort(np.argsort(self.labels[shuffled], kind="stable"))
+        second = rank_by_label % 2 == 1
         return shuffled[~second], shuffled[second]
 
 
@@ -52,13 +59,20 @@ def check_labelled(net: Network, inputs: Inputs, labels: Any, path: str | None, 
     return Labelled(inputs, labels, check_lengths(lengths, inputs))
 
 
-def _take(source: Any, indices: np.ndarray) -> Any:
+def sample_picker(source: Any) -> Callable[[np.ndarray], Any]:
+    """A function from indices to those samples of a batched input. `Events` are sorted by sample only once."""
     if not isinstance(source, Events):
-        return source[indices]
-    order, counts = np.argsort(source.sample, kind="stable"), np.bincount(source.sample, minlength=source.shape[0])
-    by_sample = np.split(order, counts.cumsum())
-    kept, sample = np.concatenate([by_sample[i] for i in indices]), np.repeat(np.arange(len(indices)), counts[indices])
-    return Events(source.step[kept], source.neuron[kept], (len(indices), *source.shape[1:]), sample)
+        return source.__getitem__
+    events = source[:]  # without padding
+    counts = np.bincount(events.sample, minlength=events.shape[0])
+    by_sample = np.split(np.argsort(events.sample, kind="stable"), counts.cumsum())
+
+    def pick(indices: np.ndarray) -> Events:
+        chosen = np.concatenate([by_sample[index] for index in indices])
+        sample = np.repeat(np.arange(len(indices)), counts[indices])
+        return Events(events.step[chosen], events.neuron[chosen], (len(indices), *events.shape[1:]), sample)
+
+    return pick
 
 
 class Loss(NamedTuple):
@@ -95,10 +109,15 @@ class Loss(NamedTuple):
     def verdict(self, within: float) -> tuple[str, int | None]:
         """Whether the loss is `within` so many points, and if that is open, about how many samples would tell."""
         low, high = self.interval
-        if high <= within or low > within:
-            return "kept" if high <= within else "lost", None
-        gap = abs(within - self.points)
-        return "undecided", int(float(f"{self.samples * (_Z * self.error / gap) ** 2 * 1.1:.2g}")) if gap else None
+        if high <= within:
+            return "kept", None
+        if low > within:
+            return "lost", None
+        if self.points == within:
+            return "undecided", None
+        # The error falls with the root of the samples. A tenth is added, and two digits are kept.
+        needed = self.samples * (_Z * self.error / (within - self.points)) ** 2 * 1.1
+        return "undecided", int(float(f"{needed:.2g}"))
 
 
 def paired_loss(before: np.ndarray, after: np.ndarray, labels: np.ndarray) -> Loss:

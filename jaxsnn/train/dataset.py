@@ -10,6 +10,7 @@ from jaxsnn._util import checks
 from jaxsnn._util.pytree import Node
 from jaxsnn.network.events import Events
 from jaxsnn.network.poisson import Poisson
+from jaxsnn.quant.labelled import sample_picker
 
 Encoder = Callable[[np.ndarray, int], Any]
 
@@ -103,7 +104,8 @@ class Dataset:
         source = source if isinstance(source, Events) else checks.numeric(name, source)
         if len(source.shape) != 3 or source.shape[0] != len(self):
             raise ValueError(f"{name} has shape {source.shape}; expected [{len(self)} samples, steps, channels]")
-        return _event_picker(source[:]) if isinstance(source, Events) else lambda indices, seed: source[indices]
+        pick = sample_picker(source)
+        return lambda indices, seed: pick(indices)
 
 
 def input_shapes(inputs: Any) -> list[tuple[Any, ...]]:
@@ -116,16 +118,3 @@ def input_shapes(inputs: Any) -> list[tuple[Any, ...]]:
 
 def _is_whole(source: Any) -> bool:
     return isinstance(source, Events | Poisson)
-
-
-def _event_picker(events: Events) -> Encoder:
-    by_sample = np.split(
-        np.argsort(events.sample, kind="stable"), np.bincount(events.sample, minlength=events.shape[0]).cumsum()
-    )
-
-    def pick(indices: np.ndarray, seed: int) -> Events:
-        parts = [by_sample[index] for index in indices]
-        chosen, sample = np.concatenate(parts), np.repeat(np.arange(len(parts)), list(map(len, parts)))
-        return Events(events.step[chosen], events.neuron[chosen], (len(parts), *events.shape[1:]), sample)
-
-    return pick

@@ -14,7 +14,7 @@ from jaxsnn.arithmetic.fixed import Fixed
 from jaxsnn.arithmetic.surrogates import FastSigmoid
 from jaxsnn.drivers.simulation import simulate
 from jaxsnn.network.network import Network
-from jaxsnn.quant.labelled import Labelled
+from jaxsnn.quant.labelled import Labelled, sample_picker
 from jaxsnn.train.dataset import Dataset
 from jaxsnn.train.loop import fit
 from jaxsnn.train.objective import Objective, cross_entropy
@@ -44,12 +44,11 @@ def fine_tuned(
         optax.adam(optax.cosine_decay_schedule(_RATE, epochs * -(-len(data.labels) // _BATCH))),
         optax.stateless(lambda updates, _: jax.tree.map(lambda x, size: x * size, updates, sizes)),
     )
-
-    def inputs(indices: np.ndarray, seed: int) -> Any:
-        return data.take(indices).inputs.sources
-
+    pickers = {name: sample_picker(source) for name, source in data.inputs.sources.items()}
+    samples = Dataset(
+        lambda indices, _: {name: pick(indices) for name, pick in pickers.items()}, data.labels, data.lengths
+    )
     trainer = Trainer(net, objective, optimizer)
-    samples = Dataset(inputs, data.labels, data.lengths)
     return fit(trainer, samples, epochs=epochs, batch_size=_BATCH, progress=progress).net
 
 
