@@ -1,4 +1,4 @@
-"""The gamma peak of a population's activity."""
+"""The gamma peak of a population's activity: short names for what `snn.analysis.spectrum` finds."""
 
 from typing import Any
 

@@ -65,9 +65,7 @@ def info(model: Model, numbers: Numbers, json: Json = False) -> None:
     from jaxsnn.cli.describe import describe_network
 
     opened = open_model(model)
-    Show(json)(
-        *describe_network(opened.net, opened.decision, opened.reading, numbers.arithmetic(opened.net, "float32"))
-    )
+    Show(json)(*describe_network(opened, numbers.arithmetic(opened.net, "float32")))
 
 
 @command
@@ -112,7 +110,8 @@ def explain(model: Model, data: Data, numbers: Numbers, json: Json = False, back
     from jaxsnn.cli.job import open_job
 
     job = open_job(model, data)
-    plan = snn.explain(job.net, job.inputs, numbers.arithmetic(job.net, "float32"), mean=job.decision or ())
+    arithmetic, digests = numbers.arithmetic(job.net, "float32"), job.spikes("digest").values()
+    plan = snn.explain(job.net, job.inputs, arithmetic, record=digests, mean=job.decision or ())
     Show(json)(f"{job}\n{plan}", vars(plan) | job.size)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import jaxsnn as snn
 from jaxsnn._util.paths import owner_of
 from jaxsnn.cli.job import Job
+from jaxsnn.cli.model import OpenedModel
 from jaxsnn.quant.costs import cost_of_run
 
 
@@ -32,9 +33,9 @@ def _cell(value: Any) -> str:
     return "" if value is None else str(value) if str(value).isprintable() else repr(value)
 
 
-def describe_network(
-    net: snn.Network, decision: str | None, reading: Any, arithmetic: Any
-) -> tuple[str, dict[str, Any]]:
+def describe_network(opened: OpenedModel, arithmetic: Any) -> tuple[str, dict[str, Any]]:
+    net, decision, reading = opened.net, opened.decision, opened.reading
+
     def population(p: Any) -> dict[str, Any]:
         model = p.model if net.encoding else p
         options = {f.name: vars(model)[f.name] for f in dataclasses.fields(model) if f.metadata.get("static")}

@@ -13,7 +13,7 @@ from jaxsnn._util import startup
 from jaxsnn._util.paths import owner_of
 from jaxsnn.cli.model import Model, open_model
 from jaxsnn.cli.options import Data
-from jaxsnn.data.input_files import InputFile, InputShape, read_input_file
+from jaxsnn.data.input_files import read_input_file
 from jaxsnn.data.input_labels import WITHOUT
 from jaxsnn.engine.feeds import Inputs, check_inputs
 
@@ -36,12 +36,8 @@ class Job:
 
     def __str__(self) -> str:
         samples = "".join(f"{count:,} sample{'s' * (count > 1)} of " for count in self.inputs.batch)
-        notes = [
-            f"{samples}{self.inputs.steps:,} steps",
-            self.decision and f"the output is {self.decision}",
-            self.reading,
-        ]
-        return "; ".join(map(str, filter(None, notes)))
+        output = self.decision and f"the output is {self.decision}"
+        return "; ".join(str(note) for note in (f"{samples}{self.inputs.steps:,} steps", output, self.reading) if note)
 
     def accuracy(self, decisions: Any) -> float:
         """The percentage of the samples whose decision is their label."""
@@ -63,10 +59,11 @@ class Job:
 
         if not (records := self.spikes("events")):
             raise ValueError("--plot draws spikes, and no population of this network has any")
-        inputs = self.inputs[sample or 0 : (sample or 0) + 1] if self.inputs.batch else self.inputs
+        sample = sample or 0
+        inputs = self.inputs[sample : sample + 1] if self.inputs.batch else self.inputs
         run = snn.simulate(self.net, inputs, arithmetic, record=records.values())
         # The command's reports count in steps, so its time axis does too.
-        figure = plot_run(run, None, 0, title + f", sample {sample or 0}" * len(self.inputs.batch))
+        figure = plot_run(run, None, 0, title + f", sample {sample}" * len(self.inputs.batch))
         if step is not None:
             for axis in figure.axes:
                 axis.axvline(step, color="0.8", linewidth=4, zorder=0)
@@ -75,11 +72,8 @@ class Job:
 
 def open_job(model: Model, data: Data, out: Path | None = None, scored: bool = False) -> Job:
     """`out` is a file that the command will write. `scored` says that it reports the accuracy, given labels."""
-    if (
-        out
-        and out.exists()
-        and any(path and path.exists() and out.samefile(path) for path in (model.model, data.input))
-    ):
+    read = [path for path in (model.model, data.input) if path and path.exists()]
+    if out and out.exists() and any(map(out.samefile, read)):
         raise ValueError(f"--out would overwrite {out}, which this command reads; choose another name")
     startup.start()
     net, shapes, decision, dt, reading = open_model(model)
@@ -89,25 +83,20 @@ def open_job(model: Model, data: Data, out: Path | None = None, scored: bool = F
         silence = {name: snn.Events([], [], (data.steps, net.sizes[name])) for name in shapes}
         inputs, labels = check_inputs(net, silence, data.steps), None
     else:
-        arrays, labels = _read_input(data.input, data, shapes, dt)
+        arrays, labels = read_input_file(
+            data.input,
+            shapes,
+            key=data.key,
+            time_first=data.time_first,
+            bin_ms=1000 * dt if data.bin_ms is None and dt is not None else data.bin_ms,
+            sensor=data.sensor,
+            labels=data.labels,
+            steps=data.steps,
+            samples=data.samples,
+        )
         inputs = check_inputs(net, arrays, None)
         labels = _output_neurons(data.input, labels, net, decision) if scored and labels is not None else None
     return Job(net, inputs, decision, labels, reading)
-
-
-def _read_input(path: Path, data: Data, shapes: dict[str, InputShape], dt: float | None) -> InputFile:
-    bin_ms = data.bin_ms if data.bin_ms is not None or dt is None else 1000 * dt
-    return read_input_file(
-        path,
-        shapes,
-        key=data.key,
-        time_first=data.time_first,
-        bin_ms=bin_ms,
-        sensor=data.sensor,
-        labels=data.labels,
-        steps=data.steps,
-        samples=data.samples,
-    )
 
 
 def _output_neurons(path: Path, labels: np.ndarray, net: snn.Network, decision: str | None) -> np.ndarray | None:

@@ -95,24 +95,25 @@ class Numbers:
     ] = None
 
     def arithmetic(self, net: "snn.Network | None", default: str = "Q16.16") -> Any:
+        """What the options name. Without --format or --chip: the network's own format or chip, else `default`."""
         rules = {name: value for name, value in vars(self).items() if name not in ("format", "chip") and value}
-        own = None if net is None or net.encoding or self.format else next(iter(net.populations.values())).arithmetic
-        if self.chip is not None or own:
+        chip, quantized = self.chip, None if net is None or self.format else net.encoding
+        if chip is None and net is not None and not (net.encoding or self.format):
+            chip = next(iter(net.populations.values())).arithmetic
+        if chip is not None:
             from jaxsnn.chips.names import resolve_chip
 
             if self.format or rules:
                 raise ValueError(f"--chip has its own arithmetic; leave out --{min(rules, default='format')}")
-            return resolve_chip(self.chip or own or "")
-        if rules.pop("layer", None):
-            rules["layers"] = [text.partition("=")[::2] for text in self.layer or ()]
-        if self.format is None and net is not None and net.encoding is not None:
-            return snn.Fixed(**vars(net.encoding) | rules)
-        name = (self.format or default).lower()
-        if name in ("float32", "float64") and rules:
-            raise ValueError(
-                f"--{min(rules).replace('layers', 'layer')} is for fixed point; pass a --format such as Q16.16"
-            )
-        return snn.Float(name) if name in ("float32", "float64") else snn.Fixed(self.format or default, **rules)
+            return resolve_chip(chip)
+        name = self.format or default
+        if quantized is None and name.lower() in ("float32", "float64"):
+            if rules:
+                raise ValueError(f"--{min(rules)} is for fixed point; pass a --format such as Q16.16")
+            return snn.Float(name.lower())
+        if layers := rules.pop("layer", None):
+            rules["layers"] = [text.partition("=")[::2] for text in layers]
+        return snn.Fixed(name, **rules) if quantized is None else snn.Fixed(**vars(quantized) | rules)
 
 
 @dataclasses.dataclass

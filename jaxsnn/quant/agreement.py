@@ -1,7 +1,7 @@
 """The three levels of agreement between two runs: spikes, rates and the decision."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,12 @@ from jaxsnn.quant.real_values import chip_unit
 from jaxsnn.quant.rounded_away import Counts, rounded_to_one, rounded_to_zero
 from jaxsnn.quant.wording import counted, listing, plain, spread, verdict
 
-SATURATED_SHARE = 0.9
+FLAGS = ("silent", "saturated", "decision_tied")  # they mark agreement that says little
+_SATURATED_SHARE = 0.9
+_AGREEING_CORRELATION = 0.99
+_PREDICTORS = ("m_min", "E_accum", "R", "one_minus_cv", "count_conservation", "fragile_share", "count_deviation")
+_PER_NEURON = ("counts", "reference_counts", "neuron_margins", "neuron_R")
+
 Columns = dict[str, np.ndarray]
 
 
@@ -100,20 +105,17 @@ class Report:
 
     def as_dict(self) -> dict[str, Any]:
         """The measures as plain numbers, or lists for a batch, and the first `divergence`. Nothing per neuron."""
-        skipped = ("counts", "reference_counts", "neuron_margins", "neuron_R", "_replay")
-        names = [f.name for f in fields(self) if f.name not in skipped]
-        measures = {name: vars(self)[name] for name in names[: names.index("m_min") if self.m_min is None else None]}
+        skipped = ("_replay", *_PER_NEURON, *(_PREDICTORS if self.m_min is None else ()))
+        measures = {name: value for name, value in vars(self).items() if name not in skipped}
         found = self.divergence()
         rounded = {"rounded_to_zero": self.rounded_to_zero, "rounded_to_one": self.rounded_to_one}
         return plain(measures) | rounded | {"divergence": found and found.as_dict()}
 
     def __str__(self) -> str:
-        found = self.divergence()
-        flags = {flag: vars(self)[flag] for flag in ("silent", "saturated", "decision_tied")}
         overflows = ", ".join(f"{np.sum(n):,} in {name!r}" for name, n in self.overflows_in.items() if np.any(n))
         lines = {
             "spikes identical": verdict(self.spikes_identical),
-            "first divergence": found,
+            "first divergence": self.divergence(),
             "counts identical": verdict(self.counts_identical),
             "spikes": f"{np.sum(self.spike_count):,} against {np.sum(self.reference_spike_count):,}",
             "rate correlation": spread(self.rate_correlation, ".6f"),
@@ -124,7 +126,7 @@ class Report:
             **{name: spread(vars(self)[name]) for name in ("m_min", "E_accum", "R")},
             "1 − CV of margins": spread(self.one_minus_cv),
             "count conservation": spread(self.count_conservation, ".6f"),
-            **{flag.replace("_", " "): verdict(raised) for flag, raised in flags.items() if np.any(raised)},
+            **{flag.replace("_", " "): verdict(vars(self)[flag]) for flag in FLAGS if np.any(vars(self)[flag])},
         }
         return listing(f"{self.arithmetic} against float64", lines)
 
@@ -132,8 +134,8 @@ class Report:
 def measure(setup: Setup, end: Carry, decision: str | None, steps: Any) -> Columns:
     """The measures of a finished run whose first lane is the reference, and whose last is compared with it."""
     reference, lane = end.lanes[0], end.lanes[-1]
-    none = {"": np.zeros((*end.divergence.shape, 0), np.int32)}
-    expected, counts = (all_neurons(each.counts or none) for each in (reference, lane))
+    no_neurons = {"": np.zeros((*end.divergence.shape, 0), np.int32)}  # for a network that has no spiking ones
+    expected, counts = (all_neurons(each.counts or no_neurons) for each in (reference, lane))
     spikes, populations = expected.sum(-1, dtype=np.int64), setup.programs[0].populations
     most_in_a_step = sum(populations[name].size * populations[name].model.most_spikes for name in reference.counts)
     columns = {
@@ -142,7 +144,7 @@ def measure(setup: Setup, end: Carry, decision: str | None, steps: Any) -> Colum
         "counts_identical": (counts == expected).all(-1),
         "rate_correlation": rate_correlation(expected, counts),
         "silent": spikes == 0,
-        "saturated": (spikes > 0) & (spikes >= SATURATED_SHARE * most_in_a_step * steps),
+        "saturated": (spikes > 0) & (spikes >= _SATURATED_SHARE * most_in_a_step * steps),
         "overflows": sum(overflows_of(lane.state).values()),
         "spike_count": counts.sum(-1, dtype=np.int64),
         "reference_spike_count": spikes,
@@ -172,14 +174,14 @@ def rate_correlation(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.where((a == b).all(-1), 1.0, np.clip(correlation, -1, 1))
 
 
-def summarize(table: Any, correlation: float = 0.99) -> dict[str, Any]:
+def summarize(table: Any) -> dict[str, Any]:
     """The share of a sweep's rows that agree at each level, in percent, with and without the flagged rows."""
 
     def shares(rows: Any) -> dict[str, Any]:
         levels = {
             "spikes_identical": rows["spikes_identical"],
             "counts_identical": rows["counts_identical"],
-            "rates_agree": rows["rate_correlation"] > correlation,
+            "rates_agree": rows["rate_correlation"] > _AGREEING_CORRELATION,
             **({"same_decision": rows["same_decision"]} if "same_decision" in rows else {}),
         }
         return {
@@ -190,7 +192,7 @@ def summarize(table: Any, correlation: float = 0.99) -> dict[str, Any]:
             "overflows": rows["overflows"].sum(),
         }
 
-    flags = table[[flag for flag in ("silent", "saturated", "decision_tied") if flag in table]]
+    flags = table[[flag for flag in FLAGS if flag in table]]
     return {"all": shares(table), "unflagged": shares(table[~flags.any(axis=1)]), "flagged": flags.sum().to_dict()}
 
 

@@ -1,5 +1,6 @@
 """A sweep's configurations: the network, inputs and arithmetic of each, and which of them run together."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -58,10 +59,12 @@ class Configurations:
             seeds = self.grid.varied["seed"]
             checked = check_seed(seeds.values, (len(seeds.values),))
             self.grid.varied["seed"] = seeds._replace(values=checked.astype(np.int64))
+        # A name in the grid picks an object, changes what is `drawn` at random, or is one of the parameters' `paths`.
         self.probabilities = {f"{name}.{x}": name for name in self.inputs[0].sources for x in ("probability", "mean")}
         self.drawn = [name for name in self.grid.varied if name == "seed" or name in self.probabilities]
         self.paths = [name for name in self.grid.varied if name not in (*_OBJECTS, *self.drawn)]
         self._check_values()
+        # A tile's configurations either each draw their own spikes, or are grouped so that they hear the same.
         sharing = self.grid.size / len(self.grid.groups([*self.grid.choices, *self.drawn]))
         has_encoder = any(isinstance(x, Poisson) for each in self.inputs for x in each.sources.values())
         self.stacks_inputs = bool(self.drawn) and not (has_encoder and sharing >= _LEAST_SHARING)
@@ -81,7 +84,7 @@ class Configurations:
     def tile_size(self, limit: int) -> int:
         """A size of at most `limit` that keeps every worker busy, and cuts the largest group evenly."""
         largest, longest = parallel.spread_tile_size(self.grid.size, limit), max(map(len, self.groups))
-        return -(-longest // -(-longest // largest))
+        return math.ceil(longest / math.ceil(longest / largest))
 
     def tiles(self, size: int) -> dict[int, Tile]:
         """By the number of its first configuration, each tile of at most `size`."""
@@ -139,7 +142,7 @@ class Configurations:
             for end in np.min, np.max:
                 self._drawing(inputs, {name: end(self.grid.varied[name].values, axis=0) for name in self.drawn})
         for group in self.grid.groups(self.grid.choices.keys() - {"inputs"}):
-            net = self.networks[self._choice("network", group[0])]
+            net = self.networks[self.network_index(group[0])]
             for parameters in self._extremes(group):
                 encode(net.with_params(parameters) if parameters else net, self.arithmetic(group[0]))
 

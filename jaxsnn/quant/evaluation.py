@@ -12,13 +12,12 @@ from jaxsnn.arithmetic.names import resolve
 from jaxsnn.engine.feeds import check_inputs
 from jaxsnn.network.network import Network, require_host
 from jaxsnn.network.variables import decision_path
-from jaxsnn.quant.agreement import Report, summarize
+from jaxsnn.quant.agreement import FLAGS, Report, summarize
 from jaxsnn.quant.comparison import compare
 from jaxsnn.quant.costs import Cost, cost_of_run
 from jaxsnn.quant.labelled import check_labelled
 
 _LEVELS = ("spikes_identical", "counts_identical", "rate_correlation", "same_decision", "overflows")
-_FLAGS = ("silent", "saturated", "decision_tied")
 
 
 @dataclass(frozen=True)
@@ -98,14 +97,14 @@ def evaluate(
     inputs = check_inputs(net, inputs, steps, options.get("seed"))
     _, labels, lengths = check_labelled(net, inputs, labels, path, options.get("lengths"))
     report = compare(net, inputs, arithmetic, decision=path, **options)
-    shares = summarize(pd.DataFrame({name: getattr(report, name) for name in _LEVELS + _FLAGS}))["all"]
+    shares = summarize(pd.DataFrame({name: getattr(report, name) for name in _LEVELS + FLAGS}))["all"]
     agreement = ("same_decision", "rates_agree", "counts_identical", "spikes_identical", "mean_rate_correlation")
     return Evaluation(
         samples=len(labels),
         accuracy_float64=_percent(report.reference_decision == labels),
         accuracy_fixed=_percent(report.decision == labels),
         **{name: float(shares[name]) for name in agreement},
-        **{name: _percent(getattr(report, name)) for name in _FLAGS},
+        **{name: _percent(getattr(report, name)) for name in FLAGS},
         overflows=int(shares["overflows"]),
         overflows_in={name: int(counts.sum()) for name, counts in report.overflows_in.items()},
         cost=cost_of_run(net, inputs, resolve(arithmetic), report.counts, lengths, options.get("backend")),

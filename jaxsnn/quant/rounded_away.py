@@ -40,9 +40,8 @@ def _rounded(net: Network, arithmetic: Arithmetic) -> Iterator[tuple[str, Role, 
         return path, role, real, own.decode(own.encode(real, role, path), role)
 
     for name, p in net.projections.items():
-        yield entry(
-            f"{name}.weights", "weight", np.asarray(p.weights, float) * float(1 if p.scale is None else p.scale)
-        )
+        scale = 1.0 if p.scale is None else float(p.scale)
+        yield entry(f"{name}.weights", "weight", np.asarray(p.weights, float) * scale)
         yield from (entry(f"{name}.{key}", role, np.atleast_1d(vars(p)[key])) for key, role in p.roles.items())
     for name, model in net.populations.items():
         for key, (role, value) in model.operands().items():

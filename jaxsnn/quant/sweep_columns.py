@@ -21,7 +21,7 @@ from jaxsnn.quant.configurations import Configurations, Tile
 from jaxsnn.quant.margins import measure_margins
 from jaxsnn.quant.own_measure import OwnMeasure, Traces
 
-_OF_ONE_RUN = ("silent", "saturated", "overflows", "spike_count", "decision_tied", "decision")
+_OF_ONE_RUN = ("silent", "saturated", "overflows", "spike_count", "decision_tied", "decision")  # need no reference
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class TileRunner:
         arithmetics, interval = self._lanes(self.points.arithmetic(tile.numbers[0]))
         net, inputs = self.points.network(tile.padded), self.points.inputs_for(tile.padded)
         deciding = lanes.Watch({}, () if decision is None else (decision,))
-        share = len(tile.numbers) / steps / (2 if interval else 1)
+        ticks_per_step = len(tile.numbers) / steps / (2 if interval else 1)  # the certificate is a second run
 
         def run(
             arithmetics: Sequence[Arithmetic], watch: lanes.Watch, traces: Sequence[Traces] = ()
@@ -61,7 +61,7 @@ class TileRunner:
                     for path, trace in recorded.items():
                         rows = kept[path][segment.start : segment.start + segment.steps]
                         rows[..., segment.columns.get(path, slice(None))] = np.asarray(trace)[: segment.steps]
-                tick(share * segment.steps)
+                tick(ticks_per_step * segment.steps)
 
             setup, start = lanes.prepare([encode(net, each) for each in arithmetics], inputs, watch, stack=tile.width)
             return setup, host.drive(setup, start, steps, self.request, on_segment)
@@ -75,17 +75,18 @@ class TileRunner:
         found = found if self.reference else {name: found[name] for name in _OF_ONE_RUN if name in found}
         found |= measure_margins(setup, end) if self.margins else {}
         found |= {name: proof[name] for name in CERTIFICATE_COLUMNS if name in proof}
-        found = {name: x for name, x in found.items() if not isinstance(x, dict)}
+        found = {name: x for name, x in found.items() if not isinstance(x, dict)}  # nothing per neuron
         of_lanes = [
             {column: lane.counts[name].mean(-1) / steps for column, name in rate_columns(net).items()}
             | (own.columns(setup.programs[number], lane, traces[number]) if own else {})
             for number, lane in enumerate(end.lanes)
         ]
+        by_prefix = {"": of_lanes[-1]} | ({"reference_": of_lanes[0]} if self.reference else {})
         for name in of_lanes[0]:
-            for prefix, lane in [("", -1), ("reference_", 0)][: 1 + self.reference]:
+            for prefix, of_lane in by_prefix.items():
                 if prefix + name in (*found, *self.points.grid.varied, "sample"):
                     raise ValueError(f"the table has a column {prefix + name!r} already; give the measure another name")
-                found[prefix + name] = of_lanes[lane][name]
+                found[prefix + name] = of_lane[name]
         return {name: x[: len(tile.numbers)].ravel() for name, x in found.items()}
 
     def _lanes(self, arithmetic: Arithmetic) -> tuple[tuple[Arithmetic, ...], Interval | None]:

@@ -99,53 +99,61 @@ def sweep(
     """
     if measure is None and (record or mean):
         raise ValueError("record= and mean= gather what a measure reads; pass measure= as well")
-    with REFERENCE.precision(), ExitStack() as stack:
+    with REFERENCE.precision():
         points = Configurations(net, inputs, grid, arithmetic, seed, steps)
-        first, batch = points.networks[0], points.inputs[0].batch
         measures = [] if measure is None else own_measures(measure, points, record, mean)
         decisions = [decision_path(each, decision) for each in points.networks]
-        options = decisions, bool(reference), bool(margins), bool(certify), measures
-        formats, work = len(points.arithmetics), sum(first.sizes.values()) * math.prod(batch) * points.inputs[0].steps
-        shared = shares_program(formats, work * points.grid.size / formats)
-        runner = TileRunner(points, check_request(backend, chunk)._replace(any_format=shared), *options)
-        settings = functools.cache(functools.partial(_describe, runner))
-        for each in points.networks:
-            identity.recompile_edited_neurons(each)
-        hosts.require_same("sweep", lambda: settings() | {"tile": tile, "folder": folder is not None})
-        if tile is None:
-            limit = tile_limit(first, math.prod(batch), points.own_weights)
-            tile = points.tile_size(min([limit, *(own.tile_limit for own in measures)]))
-        tile = min(checks.whole_number("tile", tile, low=1), points.grid.size)
-        store, old = None, False
+        formats, heard = len(points.arithmetics), points.inputs[0]
+        neuron_steps = sum(points.networks[0].sizes.values()) * math.prod(heard.batch) * heard.steps * points.grid.size
+        request = check_request(backend, chunk)._replace(any_format=shares_program(formats, neuron_steps / formats))
+        runner = TileRunner(points, request, decisions, bool(reference), bool(margins), bool(certify), measures)
+        return _table(points, *_run_tiles(runner, tile, folder, progress))
+
+
+def _run_tiles(
+    runner: TileRunner, size: int | None, folder: PathLike | None, progress: bool | str
+) -> tuple[dict[int, Tile], dict[int, Columns]]:
+    """The tiles and their columns, both by the tile's first configuration. Those that `folder` has are not run."""
+    points, first = runner.points, runner.points.networks[0]
+    settings = functools.cache(functools.partial(_describe, runner))
+    for each in points.networks:
+        identity.recompile_edited_neurons(each)
+    hosts.require_same("sweep", lambda: settings() | {"tile": size, "folder": folder is not None})
+    if size is None:
+        limit = tile_limit(first, math.prod(points.inputs[0].batch), points.own_weights)
+        size = points.tile_size(min([limit, *(own.tile_limit for own in runner.measures)]))
+    size = min(checks.whole_number("tile", size, low=1), points.grid.size)
+    with ExitStack() as stack:
+        store, of_0_3 = None, False
         done: dict[int, Columns] = {}
         if folder is not None:
             store = SweepFolder(folder)
-            open_store = functools.partial(store.open, settings(), functools.partial(_describe_as_0_3, runner), tile)
+            open_store = functools.partial(store.open, settings(), functools.partial(_describe_as_0_3, runner), size)
             stack.enter_context(claim(folder))
-            tile, done, old = hosts.from_first(open_store)
-        tiles = points.tiles(tile)
-        if measures:
-            hosts.from_each(lambda: measures[0].check_memory(max(each.width for each in tiles.values())))
+            size, done, of_0_3 = hosts.from_first(open_store)
+        tiles = points.tiles(size)
+        if runner.measures:
+            hosts.from_each(lambda: runner.measures[0].check_memory(max(each.width for each in tiles.values())))
         done = {number: done[number] for number in tiles if number in done}
         label = progress if isinstance(progress, str) else "Sweeping"
-        with progress_bar(label, points.grid.size, bool(progress) and hosts.is_first()) as tick:
+        tick = stack.enter_context(progress_bar(label, points.grid.size, bool(progress) and hosts.is_first()))
 
-            def run_tile(number: int) -> Columns:
-                return runner.columns(tiles[number], lambda count: tick(jax.process_count() * count))
+        def run_tile(number: int) -> Columns:
+            return runner.columns(tiles[number], lambda count: tick(jax.process_count() * count))
 
-            if store and old:
-                check = done and any(map(is_computation, settings().values()))
-                saved, rerun = (done[min(done)], run_tile(min(done))) if check else ({}, {})
-                hosts.from_first(functools.partial(store.upgrade, settings(), tile, saved, rerun))
-            # Tiles that were saved before tables had rates are run again, for those columns alone.
-            rates = rate_columns(first).keys()
-            missing = [number for number in tiles if number not in done or not rates <= done[number].keys()]
-            tick(points.grid.size - sum(len(tiles[number].numbers) for number in missing))
-            for number, columns in zip(missing, parallel.spread_tiles(run_tile, missing), strict=True):
-                if store and hosts.is_first():
-                    store.save(number, columns)
-                done[number] = columns | done.get(number, {})
-    return _table(points, tiles, done)
+        if store and of_0_3:
+            has_own_code = done and any(map(is_computation, settings().values()))
+            saved, rerun = (done[min(done)], run_tile(min(done))) if has_own_code else ({}, {})
+            hosts.from_first(functools.partial(store.upgrade, settings(), size, saved, rerun))
+        # Tiles that were saved before tables had rates are run again, for those columns alone.
+        rates = rate_columns(first).keys()
+        missing = [number for number in tiles if number not in done or not rates <= done[number].keys()]
+        tick(points.grid.size - sum(len(tiles[number].numbers) for number in missing))
+        for number, columns in zip(missing, parallel.spread_tiles(run_tile, missing), strict=True):
+            if store and hosts.is_first():
+                store.save(number, columns)
+            done[number] = columns | done.get(number, {})
+    return tiles, done
 
 
 def _table(points: Configurations, tiles: dict[int, Tile], done: dict[int, Columns]) -> pd.DataFrame:
@@ -160,7 +168,10 @@ def _table(points: Configurations, tiles: dict[int, Tile], done: dict[int, Colum
 
 
 def _options(runner: TileRunner) -> dict[str, Any]:
-    """Those that 0.3.0 did not have are left out unless they are in use, so that older folders still match."""
+    """The options that identify a sweep.
+
+    Those that 0.3.0 did not have are left out unless they are in use, so that older folders still match.
+    """
     points, own = runner.points, next(iter(runner.measures), None)
     options: dict[str, Any] = {
         "arithmetic": ", ".join(str(each) for by_rule in points.arithmetics for each in by_rule),

@@ -55,6 +55,5 @@ class SpikingLayer(nn.Module):
         values = jnp.asarray((run.means if self.mean else run.traces)[self.output]) * 1.0
         if self.mean or lengths is None:
             return values
-        return jnp.where(
-            jnp.indices(values.shape[:-1])[-1][..., None] < jnp.asarray(lengths)[..., None, None], values, 0
-        )
+        in_time = jnp.indices(values.shape[:-1])[-1] < jnp.asarray(lengths)[..., None]
+        return jnp.where(in_time[..., None], values, 0)

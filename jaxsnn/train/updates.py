@@ -28,18 +28,15 @@ class ParallelUpdate:
     def __init__(self, trainers: Trainer | Sequence[Trainer], batch_size: int, tile: int | None = None) -> None:
         trainers = [trainers] if isinstance(trainers, Trainer) else trainers
         self.batch_size = checks.whole_number("batch_size", batch_size, low=1)
-        tile = (
-            tile_limit(trainers[0].net, len(trainers), for_gradients=True)
-            if tile is None
-            else checks.whole_number("tile", tile, low=1)
-        )
+        if tile is None:
+            tile = tile_limit(trainers[0].net, len(trainers), for_gradients=True)
         own, rebuild = _differences(trainers)
         each = jax.vmap if len(trainers) > 1 else lambda function: function
 
         def gradients(shared: Any, batches: Sequence[Batch]) -> Any:
             return each(lambda own, *rest: rebuild(own).gradients(*rest))(*shared, stack(batches))
 
-        self._total = TileSum(gradients, self.batch_size, tile)
+        self._total = TileSum(gradients, self.batch_size, checks.whole_number("tile", tile, low=1))
         self._apply = jax.jit(each(lambda own, *rest: rebuild(own).apply(*rest)))
         self._own = self._total.place(own)
         self.padded = self._total.padded
