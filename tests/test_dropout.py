@@ -96,3 +96,9 @@ def test_mistakes_are_named():
         trainer.update(trainer.init(), train.Batch(DATA.inputs, DATA.labels))
     with pytest.raises(ValueError, match="quantized"):
         train.with_dropout(snn.quantize(NET, "Q8.8"), {"n": 0.5})
+
+
+def test_a_chips_neurons_are_refused_by_name():
+    mapped = snn.chips.map_network(snn.Network({"n": snn.LIF(2)}, {"in": snn.Dense("input", "n", np.eye(2))}), "loihi")
+    with pytest.raises(ValueError, match="'n' has a chip's neurons"):
+        snn.train.with_dropout(mapped.net, {"n": 0.5})

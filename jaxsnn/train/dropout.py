@@ -58,6 +58,8 @@ def dropout_by_population(net: Network, dropout: Mapping[str, float]) -> dict[st
         if not isinstance(chance, numbers.Real) or not 0 <= float(chance) < 1:
             raise ValueError(f"the dropout of {pattern!r} is {chance!r}; expected a probability from 0 to below 1")
         chances |= dict.fromkeys(select(spiking, pattern, "dropout, which is for spiking populations,"), float(chance))
+    for name in (name for name, chance in chances.items() if chance and net.populations[name].arithmetic):
+        raise ValueError(f"population {name!r} has a chip's neurons, which take no dropout; use it before mapping")
     return {name: chance for name, chance in sorted(chances.items()) if chance}
 
 
