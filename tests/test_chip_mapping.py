@@ -240,3 +240,34 @@ def test_a_measure_sees_the_counts_of_each_population_on_a_chip():
 
     table = snn.sweep(net, raster, None, ["xylo"], measure=measure, record="hidden.spikes", progress=False)
     assert table["recorded"][0] == table["counted"][0] > 20
+
+
+def test_an_export_without_inputs_removes_the_traces_of_the_earlier_words(tmp_path):
+    net = snn.Network({"n": snn.LIF(1)}, {"in": snn.Dense("input", "n", [[0.5]])})
+    words, traces = snn.chips.export(net, tmp_path, "loihi", np.ones((3, 1), bool))
+    assert snn.chips.export(net.with_params({"n.decay": 0.5}), tmp_path, "loihi") == [*tmp_path.iterdir()] == [words]
+    np.savez(traces, mine=[1])
+    snn.chips.export(net, tmp_path, "loihi")
+    assert np.load(traces)["mine"] == 1
+
+
+def echo(projection, size):
+    """Loihi's neurons that forget within a step, so that v is 64 times what arrives."""
+    neurons = snn.chips.LoihiNeuron(size, du=4095, dv=4095, vth=100_000, sends="v")
+    return snn.Network({"n": neurons}, {"in": projection})
+
+
+def test_the_signs_of_one_configuration_leave_the_others_mantissas_alone():
+    net = echo(snn.Sparse("input", "n", [0], [0], 5, delay=1), 1)
+    nets, axes = snn.stack_grid(net, {"in.weights": [5.0, -7.0]}, "loihi")
+    runs = jax.vmap(lambda net: snn.simulate(net, np.ones((2, 1), bool), record="n.v").traces["n.v"], (axes,))(nets)
+    assert runs[:, 1, 0].tolist() == [5 * 64, -7 * 64]
+
+
+def test_a_convolution_on_loihi_runs_with_the_mantissas_that_are_exported():
+    net = echo(snn.Conv("input", "n", np.reshape([5.0, -7.0], (2, 1, 1, 1)), (1, 1, 1), delay=1), 2)
+    v = snn.simulate(net, np.ones((2, 1), bool), record="n.v").traces["n.v"][1]
+    assert (v // 64).tolist() == Loihi().words(net)["in.weights"].ravel().tolist() == [4, -8]
+    overlapping = snn.Conv("input", "n", np.full((1, 1, 2), 200.0), (1, 3), delay=1, before=snn.Pooling(2, 1))
+    with pytest.raises(ValueError, match="add up to more"):
+        Loihi().words(echo(overlapping, 1))

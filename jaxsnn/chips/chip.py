@@ -9,12 +9,12 @@ import numpy as np
 
 from jaxsnn._util.pytree import evolve, is_traced
 from jaxsnn.arithmetic.surrogates import FastSigmoid, Surrogate
-from jaxsnn.chips.integers import Integers
+from jaxsnn.chips.integers import Integers, with_derivative
 from jaxsnn.chips.layers import Layer, MappedLayer
 from jaxsnn.chips.mapping import Mapped, map_to
 from jaxsnn.chips.neuron import ChipNeuron
 from jaxsnn.network.network import Network, check_network
-from jaxsnn.network.projection import MAX_DELAY
+from jaxsnn.network.projection import MAX_DELAY, Projection
 
 
 @dataclass(frozen=True)
@@ -77,12 +77,21 @@ class Chip(Integers):
         return mapped
 
     def adapt(self, net: Network) -> Network:
-        if self._has_own_neurons(net):
-            for each in [] if is_traced(net) else _configurations(net):
-                self._check(each)
-            return net
-        nets = [self.map(each).net for each in _configurations(net)]
-        return nets[0] if len(nets) == 1 else _stacked(nets)
+        if not self._has_own_neurons(net):
+            nets = [self.map(each).net for each in _configurations(net)]
+            return nets[0] if len(nets) == 1 else _stacked(nets)
+        for each in [] if is_traced(net) else _configurations(net):
+            self._check(each)
+        projections = {name: evolve(p, weights=self._rounded(p)) for name, p in net.projections.items()}
+        return evolve(net, projections=projections)
+
+    def _rounded(self, projection: Projection) -> Any:
+        """A sweep's configurations are rounded one by one, since a weight's word may depend on the other weights."""
+        if is_traced(weights := projection.weights):
+            return with_derivative(self.round_weights(jax.lax.stop_gradient(weights)), weights.astype(np.float32))
+        weights = np.asarray(weights, np.float64)
+        stacked = weights.ndim > len(projection.weight_shape)
+        return np.stack([self.round_weights(each) for each in weights]) if stacked else self.round_weights(weights)
 
     def _has_own_neurons(self, net: Network) -> bool:
         return all(isinstance(p, self.neuron) for p in net.populations.values())
@@ -102,6 +111,7 @@ def _with_ranks(net: Network) -> Network:
 
 
 def _configurations(net: Network) -> list[Network]:
+    """The networks that a sweep has stacked into one. Any other network is its own only configuration."""
     ranks = _with_ranks(net)
     lengths = jax.tree.map(lambda x, rank: len(x) if np.ndim(x) > rank else 0, net, ranks)
     if not (count := max(jax.tree.leaves(lengths))):

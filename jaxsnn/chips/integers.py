@@ -29,6 +29,11 @@ class Weights(Node):
     shadow: Any
 
 
+def exponent_of(projection: Any) -> int:
+    """The shift or exponent that a concrete projection's scale stands for."""
+    return 0 if projection.scale is None else int(np.frexp(projection.scale)[1]) - 1
+
+
 def with_derivative(words: Array, shadow: Array) -> Array:
     """The words as float32, with the derivative of `shadow`."""
     return _straight_through(words.astype(jnp.float32), jnp.broadcast_to(shadow, words.shape))
@@ -52,7 +57,7 @@ class Integers(Arithmetic):
         return self.state_bits if role == "state" else 0  # the only coefficient is a unit, which stays on the host
 
     def round_weights(self, weights: Any) -> Any:
-        """The nearest weights that the chip can store, as floats. They may be traced. By default 8-bit integers."""
+        """One projection's nearest weights that the chip can store, as floats. They may be traced. By default int8."""
         return array_module(weights).round(weights).clip(-128, 127)
 
     @property
@@ -71,16 +76,13 @@ class Integers(Arithmetic):
         return Shadowed(words, with_derivative(words, value.astype(np.float32)) if xp is jnp else words.astype("f"))
 
     def encode_weights(self, weights: Any, scale: Any, name: str) -> Weights:
-        """`scale` is the power of two that the chip's shift or exponent stands for."""
+        """`adapt` has rounded the weights. `scale` is the power of two that the chip's shift or exponent stands for."""
         scale = np.ones(()) if scale is None else scale
         fraction, exponent = array_module(scale).frexp(scale)
         if not is_traced(scale):
             checks.refuse_where(f"the scale of {name}", np.asarray(scale), fraction != 0.5, "a power of two")
-        rounded = self.round_weights(jax.lax.stop_gradient(weights) if is_traced(weights) else weights)
-        words = rounded.astype(np.int32) << (exponent - 1).clip(0, None)
-        shadow = None if self.surrogate is None else (rounded * scale).astype(np.float32)
-        if shadow is not None and is_traced(weights):
-            shadow = with_derivative(shadow, (weights * scale).astype(np.float32))
+        words = weights.astype(np.int32) << (exponent - 1).clip(0, None)
+        shadow = None if self.surrogate is None else (weights * scale).astype(np.float32)
         return Weights(words, (1 - exponent).clip(0, None), shadow)
 
     def encode_input(self, values: Any, name: str) -> tuple[Any, Mapping[str, Array]]:

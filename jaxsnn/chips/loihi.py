@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jaxsnn._util.pytree import array_module
+from jaxsnn._util.pytree import array_module, evolve
 from jaxsnn.chips.chip import Chip
+from jaxsnn.chips.integers import exponent_of
 from jaxsnn.chips.layers import Layer, MappedLayer
 from jaxsnn.chips.loihi_neuron import DECAY_BITS, INPUT_SHIFT, LARGEST, LoihiNeuron
 from jaxsnn.network.network import Network
@@ -37,8 +38,7 @@ class Loihi(Chip):
         """A projection with both signs spends its lowest bit on the sign, which leaves the even numbers."""
         xp = array_module(weights)
         whole = xp.round(weights).clip(-256, 255)
-        axes = tuple(range(whole.ndim))[-2:]
-        low, high = whole.min(axes, keepdims=True, initial=0), whole.max(axes, keepdims=True, initial=0)
+        low, high = whole.min(initial=0), whole.max(initial=0)
         return xp.where((low < 0) & (high > 0) | (low < -255), 2 * xp.round(weights / 2).clip(-128, 127), whole)
 
     def delay_range(self, from_input: bool) -> tuple[int, int]:
@@ -51,9 +51,9 @@ class Loihi(Chip):
                 if (count := len(np.unique(words[word]))) > 1:
                     raise ValueError(f"{name}.{word} has {count} different values; {self} has one for a population")
         for name, p in net.projections.items():
-            if not EXPONENTS[0] <= _exponent(p) <= EXPONENTS[1]:
-                raise ValueError(f"projection {name!r} has the exponent {_exponent(p)}; {self} allows -8 to 7")
-            if _exponent(p) < 0 and len(p.delays) > 1:
+            if not EXPONENTS[0] <= exponent_of(p) <= EXPONENTS[1]:
+                raise ValueError(f"projection {name!r} has the exponent {exponent_of(p)}; {self} allows -8 to 7")
+            if exponent_of(p) < 0 and len(p.delays) > 1:
                 raise ValueError(f"projection {name!r} has a scale below 1; {self} then needs a projection per delay")
 
     def map_layers(self, layers: Mapping[str, Layer]) -> dict[str, MappedLayer]:
@@ -100,22 +100,20 @@ class Loihi(Chip):
             own = {key: x[0] if key in ("du", "dv", "vth") else x for key, x in population.words().items()}
             words |= {f"{name}.{key}": x for key, x in {"shape": np.array([population.size]), **own}.items()}
         for name, p in net.projections.items():
-            pre, post, weights, delays = p.synapses()
-            mantissas, shape = self.round_weights(np.asarray(weights)), (net.sizes[p.target], net.sizes[p.source])
+            pre, post, mantissas, delays = evolve(p, weights=self.round_weights(np.asarray(p.weights))).synapses()
+            shape = net.sizes[p.target], net.sizes[p.source]
+            if (self.round_weights(mantissas) != mantissas).any():  # as where poolings overlap
+                raise ValueError(f"the weights of projection {name!r} add up to more than one of Lava's matrices holds")
             if len(np.unique(np.ravel_multi_index((post, pre), shape))) < len(pre):
                 raise ValueError(f"projection {name!r} joins a pair of neurons twice; Lava's matrices hold it once")
             matrices = np.zeros((2, *shape), np.int16)
             matrices[:, post, pre] = mantissas, delays - 1
             low, high = mantissas.min(initial=0), mantissas.max(initial=0)
             sign_mode = _EXCITATORY if low == 0 else _INHIBITORY if high == 0 and low > -256 else _MIXED
-            own = {"weights": matrices[0], "weight_exp": _exponent(p), "num_weight_bits": 8, "sign_mode": sign_mode}
+            own = {"weights": matrices[0], "weight_exp": exponent_of(p), "num_weight_bits": 8, "sign_mode": sign_mode}
             own |= {"delays": matrices[1]} if p.delays != (1,) else {}
             words |= {f"{name}.{key}": x for key, x in own.items()}
         return words
-
-
-def _exponent(projection: Any) -> int:
-    return 0 if projection.scale is None else int(np.frexp(projection.scale)[1]) - 1
 
 
 def _exponent_for(size: Any, largest: int) -> np.ndarray:

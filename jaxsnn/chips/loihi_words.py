@@ -65,10 +65,8 @@ def _projections(
     name: str, source: str, target: str, weights: Any, exponent: Any, bits: Any, delay: Any
 ) -> dict[str, Projection]:
     of = f"of projection {name!r}"
-    weights, delay = (
-        checks.reals(f"the weights {of}", weights),
-        checks.whole_numbers(f"delay {of}", delay, LONGEST_DELAY),
-    )
+    weights = checks.reals(f"the weights {of}", weights)
+    delay = checks.whole_numbers(f"delay {of}", delay, LONGEST_DELAY)
     checks.refuse_where(f"the weights {of}", weights, weights % 1 != 0, "a whole number")
     if weights.ndim != 2 or delay.shape not in ((), weights.shape):
         raise ValueError(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxsnn._util.pytree import evolve
-from jaxsnn.chips.layers import Layer, MappedLayer
+from jaxsnn.chips.layers import Layer
 from jaxsnn.models.cuba import CubaLeaky, CubaLIF
 from jaxsnn.models.lif import LIF, Leaky
 from jaxsnn.network import schedule
@@ -71,7 +71,9 @@ def map_to(chip: "Chip", net: Network) -> Mapped:
     mapped = chip.map_layers(layers)
     projections, errors, lost = {}, {}, {}
     for name, p in plain.items():
-        exact, exponent = _in_words(name, p, mapped[p.target], net.sizes[p.target])
+        target = mapped[p.target]
+        factor, exponent = np.broadcast_to(target.factor, net.sizes[p.target]), (target.exponents or {}).get(name, 0)
+        exact = p.weights * (factor[p.post] if isinstance(p, Sparse) else factor) / 2.0**exponent
         words = chip.round_weights(exact)
         projections[name] = evolve(p, weights=words, scale=np.asarray(2.0**exponent))
         errors[name] = float(np.linalg.norm(words - exact) / (np.linalg.norm(exact) or 1))
@@ -82,11 +84,6 @@ def map_to(chip: "Chip", net: Network) -> Mapped:
             layers[name].note(f"the most spikes of a neuron in a step go from {most:,} to {neurons.most_spikes}")
     on_chip = evolve(net, populations=populations, projections=projections)
     return Mapped(on_chip, str(chip), tuple(changes), lags, errors, lost)
-
-
-def _in_words(name: str, p: Any, target: MappedLayer, size: int) -> tuple[np.ndarray, int]:
-    factor, exponent = np.broadcast_to(target.factor, size), (target.exponents or {}).get(name, 0)
-    return p.weights * (factor if p.dense else factor[p.post]) / 2.0**exponent, exponent
 
 
 def _timing(chip: "Chip", net: Network, changes: list[str]) -> tuple[dict[str, int], dict[str, Any]]:
@@ -149,9 +146,8 @@ def _layer(chip: "Chip", net: Network, name: str, projections: dict[str, Any], c
     refuse("threshold", spiking & (read("threshold") <= 0), "a threshold above 0")
     refuse("reset_value", read("reset_value") != 0, "0")
     refuse("refractory", read("refractory") > 2, "at most 2, since it has no refractory period")
-    refuse(
-        "current_bias", (read("current_bias") != 0) & (read("current_decay") == 1), "0 where the current never decays"
-    )
+    current_bias, current_leak = read("current_bias"), 1 - read("current_decay")
+    refuse("current_bias", (current_bias != 0) & (current_leak == 0), "0 where the current never decays")
     if getattr(model, "min_v", None) is not None:
         raise ValueError(f"population {name!r} has a min_v; {chip} has no such floor under the voltage")
     if spiking and model.reset == "none":
@@ -163,8 +159,8 @@ def _layer(chip: "Chip", net: Network, name: str, projections: dict[str, Any], c
         name,
         model.size,
         leak=1 - read("decay"),
-        current_leak=1 - read("current_decay"),
-        bias=read("bias") + read("current_bias") / np.where(read("current_bias") == 0, 1, 1 - read("current_decay")),
+        current_leak=current_leak,
+        bias=read("bias") + current_bias / np.where(current_bias == 0, 1, current_leak),
         threshold=read("threshold") if spiking else None,
         strict=spiking and model.strict,
         reset=model.reset if spiking else None,
@@ -177,7 +173,7 @@ def _layer(chip: "Chip", net: Network, name: str, projections: dict[str, Any], c
     )
     if read("refractory").max() == 2:
         layer.note("the input of the step after a spike is no longer dropped")
-    if read("current_bias").any():
+    if current_bias.any():
         layer.note("the current's bias acts on the voltage, at its full strength from the first step")
     if read("initial_v").any() or read("initial_i").any():
         layer.note("it starts at 0, and not at its initial values")

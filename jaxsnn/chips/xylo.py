@@ -114,30 +114,10 @@ class Xylo(Chip):
         net = super().adapt(net)
         order, projections = order_on_chip(net), {}
         for name, p in net.projections.items():
-            facts: Any = {
-                "most": _most(net, p),
-                "rank": order.index(p.source),
-                "may_saturate": self._may_saturate(net, p),
-            }
-            wiring = _Wiring(net.sizes[p.source], "events", **facts)
+            most, rank, may_saturate = _most(net, p), order.index(p.source), _may_saturate(net, p)
+            wiring = _Wiring(net.sizes[p.source], "events", most=most, rank=rank, may_saturate=may_saturate)
             projections[name] = evolve(object.__new__(_Synapses), **vars(p), wiring=wiring)
         return evolve(net, projections=projections)
-
-    def _may_saturate(self, net: Network, projection: Projection) -> bool:
-        """False where no input can take the projection's current out of range, so that a plain sum is the same.
-
-        If at most `load` arrives in a step, a current that then loses i >> dash stays within (load + 1) 2^dash.
-        """
-        second = projection.port == "current2"
-        alike = [
-            p for p in net.projections.values() if p.target == projection.target and (p.port == "current2") == second
-        ]
-        dash = vars(net.populations[projection.target])["dash_syn2" if second else "dash_syn"]
-        if is_traced((alike, dash)):
-            return True
-        steps = [_most(net, p) * self.round_weights(p.weights) * (1 if p.scale is None else p.scale) for p in alike]
-        load = np.max([sum((sign * x).clip(0).sum(-2) for x in steps) for sign in (1, -1)], axis=0)
-        return bool(np.any((load + 1) * 2.0**dash > HIGH))
 
     def collect(self, weights: Weights, wiring: Any, signal: Any) -> Any:
         if signal.dtype != bool and wiring.most < MOST_SPIKES:
@@ -156,4 +136,20 @@ class Xylo(Chip):
 
 
 def _most(net: Network, projection: Projection) -> int:
+    """The most spikes that one of its sources can send in a step."""
     return MOST_SPIKES if projection.source in net.populations else MOST_INPUT_SPIKES
+
+
+def _may_saturate(net: Network, projection: Projection) -> bool:
+    """False where no input can take the projection's current out of range, so that a plain sum is the same.
+
+    If at most `load` arrives in a step, a current that then loses i >> dash stays within (load + 1) 2^dash.
+    """
+    second = projection.port == "current2"
+    alike = [p for p in net.projections.values() if (p.target, p.port == "current2") == (projection.target, second)]
+    dash = vars(net.populations[projection.target])["dash_syn2" if second else "dash_syn"]
+    if is_traced((alike, dash)):
+        return True
+    steps = [_most(net, p) * p.weights * (1 if p.scale is None else p.scale) for p in alike]
+    load = np.max([sum((sign * x).clip(0).sum(-2) for x in steps) for sign in (1, -1)], axis=0)
+    return bool(np.any((load + 1) * 2.0**dash > HIGH))

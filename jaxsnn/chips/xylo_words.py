@@ -5,11 +5,14 @@ from typing import Any
 import numpy as np
 
 from jaxsnn._util import checks
+from jaxsnn.chips.integers import exponent_of
 from jaxsnn.chips.xylo_neuron import XyloNeuron
 from jaxsnn.network.network import Network
 from jaxsnn.network.projections import Dense
 
 LARGEST_SHIFT = 7
+# The chip's three matrices, by the kinds of their source and target: an input, hidden neurons or output neurons.
+_MATRICES = {("in", "rec"): "in", ("rec", "rec"): "rec", ("rec", "out"): "out"}
 
 
 def xylo_network(
@@ -70,11 +73,10 @@ def xylo_network(
             )
         scale = 2.0 ** checks.whole_number(f"the shift of {name!r}", np.asarray(shift)[()], 0, LARGEST_SHIFT)
         first, *second = np.moveaxis(np.atleast_3d(weights), -1, 0)
-        projections[name] = Dense(source, target, first, int(source == "hidden"), scale=scale)
+        delay = int(source == "hidden")
+        projections[name] = Dense(source, target, first, delay, scale=scale)
         if np.any(second):
-            projections[f"{name}2"] = Dense(
-                source, target, second[0], int(source == "hidden"), port="current2", scale=scale
-            )
+            projections[f"{name}2"] = Dense(source, target, second[0], delay, port="current2", scale=scale)
     dashes = list(np.transpose(dash_syn)) if np.ndim(dash_syn) == 2 else [dash_syn]
     two = len(dashes) > 1 or any(p.port for p in projections.values())
     populations = {
@@ -110,9 +112,8 @@ def order_on_chip(net: Network) -> list[str]:
 
 def rockpool_words(net: Network, round_weights: Any) -> dict[str, Any]:
     """The arguments of Rockpool's `XyloSim.from_specification`, with both currents, and `alias` if there is any."""
-    kinds = {name: "in" for name, _, _ in net.inputs} | {
-        n: "out" if p.readout else "rec" for n, p in net.populations.items()
-    }
+    kinds = {name: "in" for name, _, _ in net.inputs}
+    kinds |= {name: "out" if p.readout else "rec" for name, p in net.populations.items()}
     counts, places = dict.fromkeys(("in", "rec", "out"), 0), {}
     for name in order_on_chip(net):
         places[name] = slice(counts[kinds[name]], counts[kinds[name]] + net.sizes[name])
@@ -123,10 +124,8 @@ def rockpool_words(net: Network, round_weights: Any) -> dict[str, Any]:
     shifts: dict[str, int] = {}
     taken: dict[Any, str] = {}
     for name, p in net.projections.items():
-        kind = {("in", "rec"): "in", ("rec", "rec"): "rec", ("rec", "out"): "out"}.get(
-            (kinds[p.source], kinds[p.target])
-        )
-        current, shift = int(p.port == "current2"), 0 if p.scale is None else int(np.frexp(p.scale)[1]) - 1
+        kind = _MATRICES.get((kinds[p.source], kinds[p.target]))
+        current, shift = int(p.port == "current2"), exponent_of(p)
         if kind is None or not p.dense or (current and net.populations[p.target].dash_syn2 is None):
             raise ValueError(
                 f"Xylo has no place for projection {name!r}; expected a Dense from an input to a current of hidden "
