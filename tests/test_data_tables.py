@@ -261,3 +261,18 @@ def test_doubtful_spike_tables_are_refused(write, text, options, cause):
 def test_steps_need_no_dt(write):
     assert read_spike_table(write("t,step,id\n0.5,3,1\n")).steps.tolist() == [3]
     assert read_spike_table(write("1 3\n"), columns=["id", "step"]).steps.tolist() == [3]
+
+
+def test_one_inhibitory_transmitter_may_be_given_by_itself(write):
+    path = write("pre,post,synapses,nt_type\na,b,3,GABA\nb,a,2,GLUT\n")
+    assert read_connectome(path, inhibitory="GABA").weights.tolist() == [-3, 2]
+
+
+def test_a_condition_on_a_column_named_id_still_gives_the_root_ids(write):
+    assert select_neurons(write(f"root_id,id\n{A},1\n{B},2\n"), "id=2").tolist() == [B]
+
+
+def test_full_width_digits_are_digits(write):
+    wide = {code: code + 0xFEE0 for code in b"0123456789."}
+    table = read_spike_table(write("t_ms,id\n" + "1.5,12\n".translate(wide) + "2,12\n"), dt=1e-4)
+    assert (table.steps.tolist(), table.ids.tolist()) == ([15, 20], [12, 12])

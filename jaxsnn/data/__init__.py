@@ -1,4 +1,4 @@
-"""Readers and encoders: connectomes, MNIST, SHD, spike files and NIR."""
+"""Readers of connectomes, MNIST, SHD and spike tables."""
 
 import lazy_loader
 

@@ -88,18 +88,18 @@ def read_connectome(
     """
     if min_synapses < 1:
         raise ValueError(f"min_synapses is {min_synapses}, expected 1 or more")
+    inhibitory = [inhibitory] if isinstance(inhibitory, str) else inhibitory
     named = {"pre": pre, "post": post, "synapses": synapses, "sign": sign, "transmitter": transmitter}
     names = COLUMNS | {role: [name] for role, name in named.items() if name is not None}
-    # A filter's role ends in "=", so that it cannot clash with a role such as "pre".
-    accepted = {f"{name}=": values for name, values in parse_where(where).items()}
+    filters, accepted = parse_where(where)
 
     chemistry = {"transmitter": names["transmitter"]}
-    cells = (
-        None if neurons is None else read_neuron_table(neurons, neuron_id, {}, chemistry, neuron_sheet, has_edges=True)
-    )
+    cells = None
+    if neurons is not None:
+        cells = read_neuron_table(neurons, neuron_id, {}, chemistry, neuron_sheet, has_edges=True)
     listed_chemistry = cells is not None and "transmitter" in cells
 
-    required = {role: names[role] for role in ("pre", "post")} | {role: [role[:-1]] for role in accepted}
+    required = {role: names[role] for role in ("pre", "post")} | filters
     optional = {} if listed_chemistry else chemistry | {role: [role] for role in signs.PROBABILITIES}
     if not count_rows:
         (optional if synapses is None else required)["synapses"] = names["synapses"]

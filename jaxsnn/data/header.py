@@ -40,9 +40,9 @@ def first_row(lines: Sequence[str]) -> str:
 
 def refuse_rows_above(header: Header, lines: Sequence[str], source: str) -> None:
     """What is above a header is skipped as a title, so a row of numbers there would be lost."""
-    for number, line in enumerate(lines[: header.lines], 1):
+    for number, line in enumerate(lines[: header.lines][:-1], 1):
         cells = split_cells(line, header.separator)
-        if len(cells) == len(header.names) > 1 and all(map(NUMBER.fullmatch, cells)) and number < header.lines:
+        if len(cells) == len(header.names) > 1 and all(map(NUMBER.fullmatch, cells)):
             raise ValueError(f"{source}, line {number} is a row above the header in line {header.lines}: move it below")
 
 

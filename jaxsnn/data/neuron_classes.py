@@ -22,6 +22,6 @@ def select_neurons(
     Returns:
         The ascending ids [neurons], as int64 or text.
     """
-    accepted = parse_where(where)
-    table = read_neuron_table(classification, neuron_id, {name: [name] for name in accepted}, {}, sheet)
+    filters, accepted = parse_where(where)
+    table = read_neuron_table(classification, neuron_id, filters, {}, sheet)
     return np.unique(table.where(accepted).ids("id")[0])

@@ -31,11 +31,8 @@ def times_and_channels(
     or with `at_least` the least that it takes. `sensor` is the user's "W,H,P".
     """
     names = {name.lower(): name for name in events.dtype.names or ()}
-    if (
-        not {"t", "x"} <= names.keys()
-        or events.ndim not in (1, 2)
-        or any(events.dtype[n].shape for n in names.values())
-    ):
+    has_arrays = any(events.dtype[name].shape for name in names.values())
+    if not {"t", "x"} <= names.keys() or events.ndim not in (1, 2) or has_arrays:
         raise ValueError(
             f"{source} holds {events.shape} records of {list(names.values())}; "
             "expected a list of events with the fields t (in µs) and x, and perhaps y and p"

@@ -24,6 +24,7 @@ _DATE_CELL = r"^\d{4}-\d\d-\d\d 00:00:00$"  # a spreadsheet turns a name such as
 _WITH_THOUSANDS = r"^\d{1,3}(([,\x{a0}]\d{3})+|([. ]\d{3}){2,})$"
 _NO_VALUE = r"(?i)^(|na|n/a|nan|null|none)$"
 _SPREADSHEET_ERROR = r"^#(N/A|[A-Z/0]+[!?])$"
+_FROM_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # as East Asian keyboards type digits
 _MANGLED = (
     "but a spreadsheet or a float column has rounded it and its last digits are lost. "
     "Export the table again with the ids as text or 64-bit integers"
@@ -41,17 +42,19 @@ def listed(items: Iterable[Any], most: int = 12) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def parse_where(where: Where | None) -> dict[str, list[str]]:
-    """The accepted values of each column, from "column=value", a list of those, or a mapping."""
-    if isinstance(where, Mapping):
-        return {name: [str(item) for item in np.atleast_1d(value)] for name, value in where.items()}
+def parse_where(where: Where | None) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """By role, the columns to read and their accepted values, from "column=value", a list of those, or a mapping."""
     accepted: dict[str, list[str]] = {}
-    for condition in [where] if isinstance(where, str) else where or ():
-        name, equals, value = condition.partition("=")
-        if not (equals and name.strip()):
-            raise ValueError(f"the condition {condition!r} is not of the form column=value")
-        accepted.setdefault(name.strip(), []).append(value.strip())
-    return accepted
+    if isinstance(where, Mapping):
+        accepted = {name: [str(item) for item in np.atleast_1d(value)] for name, value in where.items()}
+    else:
+        for condition in [where] if isinstance(where, str) else where or ():
+            name, equals, value = condition.partition("=")
+            if not (equals and name.strip()):
+                raise ValueError(f"the condition {condition!r} is not of the form column=value")
+            accepted.setdefault(name.strip(), []).append(value.strip())
+    # These roles end in "=", so that they cannot clash with a role such as "id".
+    return {f"{name}=": [name] for name in accepted}, {f"{name}=": values for name, values in accepted.items()}
 
 
 @dataclass(frozen=True)
@@ -142,7 +145,8 @@ class Table:
                 )
             keep &= np.isin(found, wanted)[codes]
         if accepted and not keep.any():
-            raise ValueError(f"{self.source}: no row meets all of the conditions on {listed(accepted)}")
+            columns = listed(self.headers[role] for role in accepted)
+            raise ValueError(f"{self.source}: no row meets all of the conditions on {columns}")
         return self.keep(keep)
 
     def with_role(self, role: str, other: str) -> Self:
@@ -194,6 +198,8 @@ class Table:
     def _written_ids(self, role: str, texts: pa.Array, codes: np.ndarray) -> pa.Array:
         """Ids as int64 if all are plain integers, else as they are: "007" is not the id 7."""
         if not (integer := _matches(texts, _INTEGER)).all():
+            if _matches(texts, r"^[0-9\x{ff10}-\x{ff19}]+$").all():  # full-width digits name the same neuron
+                texts = pc.utf8_normalize(texts, "NFKC")
             if _matches(texts, _SAVED_BY_NUMPY).all() and not np.any(_to_numpy(texts.cast(pa.float64())) % 1):
                 return texts.cast(pa.float64()).cast(pa.int64())
             absent = ~_matches(texts, ".") | _matches(texts, _SPREADSHEET_ERROR) | _matches(texts, _DATE_CELL)
@@ -214,6 +220,7 @@ class Table:
 
     def _written_numbers(self, role: str) -> np.ndarray:
         labels, codes = self.labels(role)
+        labels = [label.translate(_FROM_FULL_WIDTH) for label in labels]
         # One cell such as 12,5 shows that the column's commas are decimal. 1,234 alone could be either.
         decimal_comma = any(re.fullmatch(r"-?(0,\d+|\d+,(\d\d?|\d{4,}))([eE].*)?", text) for text in labels)
         numbers = np.full(len(labels), np.nan)
