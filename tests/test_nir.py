@@ -338,3 +338,11 @@ def test_an_exported_network_comes_back(tmp_path):
 def test_what_nir_cannot_hold_is_refused_by_name(name, model, message):
     with pytest.raises(ValueError, match=message):
         snn.to_nir(snn.Network({name: model}), DT)
+
+
+def test_only_the_learnt_delays_that_are_in_use_get_nodes():
+    late = snn.LearntDelays("input", "n", [[0.5], [0.25]], [2.2, 6.9], longest=1000)
+    graph = snn.to_nir(snn.Network({"n": snn.LIF(1)}, {"in": late}), DT)
+    assert sum(isinstance(node, nir.Linear) for node in graph.nodes.values()) == 2
+    (again,) = snn.from_nir(graph).projections.values()
+    assert (again.delay.tolist(), again.weights.tolist()) == ([2, 7], [0.5, 0.25])

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxsnn._util import hosts
-from jaxsnn._util.files import atomic_path, check_replaceable, json_object, to_json
+from jaxsnn._util.files import atomic_path, check_replaceable, json_object, write_json
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -87,7 +87,8 @@ def write_summary(out: Path, settings: Mapping[str, Any], results: Mapping[str, 
     versions = {name: version(name) for name in ("jaxsnn-engine", "jax", "jaxlib", "numpy")}
     versions["python"] = platform.python_version()
     summary = {**results, "settings": settings, "versions": versions, "device": jax.devices()[0].device_kind}
-    _write(out / "summary.json", lambda scratch: scratch.write_text(to_json(summary) + "\n", encoding="utf-8"))
+    if hosts.is_first():
+        write_json(out / "summary.json", summary)
 
 
 def _write(path: Path, save: Callable[[Path], object]) -> None:

@@ -99,7 +99,7 @@ def load(path: PathLike, models: Iterable[type[Neuron]] = ()) -> Network:
 
 
 def _version(net: Network) -> int:
-    """The lowest that holds the network, so that earlier releases go on reading the files that they can."""
+    """The lowest version of the format that holds the network's projections and number formats."""
     if any(type(p) not in (Dense, Sparse) for p in net.projections.values()):
         return VERSION
     if not isinstance(fixed := net.encoding, Fixed):

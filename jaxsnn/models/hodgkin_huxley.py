@@ -71,9 +71,8 @@ class HodgkinHuxley(Physical):
             f"initial_{gate}": Operand("state", opening / (opening + closing))
             for gate, (opening, closing) in _rates(floats, first_v).items()
         }
-        return (
-            steady | self.operands_without("capacitance") | {"gain": Operand("coefficient", self.dt / self.capacitance)}
-        )
+        gain = Operand("coefficient", self.dt / self.capacitance)
+        return {**steady, **self.operands_without("capacitance"), "gain": gain}
 
     def start(self, c: SimpleNamespace) -> Mapping[str, Any]:
         return initial_values(c, v=_FIRST_VOLTAGE, m=c.initial_m, h=c.initial_h, n=c.initial_n)

@@ -214,6 +214,11 @@ def _dense(source: Any, steps: int) -> np.ndarray:
 def _population(name: str, net: Network, start: Mapping[str, Any], words: _Words) -> dict[str, Any]:
     population = net.populations[name]
     recorded = {population.output, *(key for key, x in start.items() if not isinstance(x, Countdown))}
+
+    def first_value(key: str, x: Any) -> str:
+        value, role = (x.left, "steps") if isinstance(x, Countdown) else (x, "state")
+        return words.add(name, f"{key}_start", value, role)
+
     return {
         "model": type(population.model).__name__,
         "size": population.size,
@@ -225,10 +230,7 @@ def _population(name: str, net: Network, start: Mapping[str, Any], words: _Words
             key: words.add(name, key, np.broadcast_to(population.operands[key], population.size), role)
             for key, role in population.roles
         },
-        "start": {
-            key: words.add(name, f"{key}_start", *((x.left,) if isinstance(x, Countdown) else (x, "state")))
-            for key, x in start.items()
-        },
+        "start": {key: first_value(key, x) for key, x in start.items()},
         "expected": {key: words.reserve(name, key) for key in sorted(recorded)},
     }
 

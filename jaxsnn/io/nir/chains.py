@@ -37,15 +37,10 @@ def multiplied_out(chain: Chain, sources: int) -> Matrix:
 
 
 def shared(chain: Chain, gain: np.ndarray) -> Callable[..., Projection] | None:
-    """The `Conv` or `Pool` of a chain, once it is given a source, a target and a delay.
+    """The `Conv` or `Pool` of a chain times each target's `gain`, once it is given a source, a target and a delay.
 
-    Args:
-        chain: The layers.
-        gain: A last factor on each target, [targets].
-
-    Returns:
-        None unless the chain is a convolution with at most one pooling on each side, a pooling alone, or a pooling
-        and then matrices. Factors that are the same throughout a channel may stand anywhere.
+    It is None unless the chain is a convolution with at most one pooling on each side, a pooling alone, or a pooling
+    and then matrices. Factors that are the same throughout a channel may stand anywhere.
     """
     sliding = [layer.slide for layer in chain if layer.slide]
     kernels = [slide for slide in sliding if slide.kernel is not None]

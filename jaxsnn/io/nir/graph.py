@@ -48,14 +48,7 @@ class Graph(NamedTuple):
 
 
 def read_graph(graph: Any) -> Graph:
-    """Flatten a NIR graph.
-
-    Args:
-        graph: A `nir.NIRGraph`, or the path of a .nir file.
-
-    Returns:
-        Its nodes in order of name, and what it says about itself.
-    """
+    """Flatten a `nir.NIRGraph` or a .nir file. The nodes are in order of name."""
     if isinstance(graph, nir.NIRGraph):
         contents = {"node": graph.to_dict(), "version": nir.version}
     elif isinstance(graph, str | os.PathLike):
@@ -68,7 +61,7 @@ def read_graph(graph: Any) -> Graph:
         metadata = {**contents["node"].get("metadata", {})}
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{graph} is not a whole NIR graph: {error!r}") from None
-    return Graph(dict(sorted(nodes.items())), metadata, str(contents.get("version", "")))
+    return Graph(dict(sorted(nodes.items())), metadata, str(contents["version"]))
 
 
 def _flatten(graph: Mapping[str, Any], prefix: str, nodes: dict[str, GraphNode]) -> None:
@@ -115,15 +108,7 @@ def _flatten(graph: Mapping[str, Any], prefix: str, nodes: dict[str, GraphNode])
 
 @contextmanager
 def naming(name: str, node: GraphNode) -> Iterator[None]:
-    """Put the node's name in front of any error about it.
-
-    Args:
-        name: The name.
-        node: The node.
-
-    Returns:
-        A context manager.
-    """
+    """Put the node's name in front of any error about it."""
     try:
         yield
     except (ValueError, TypeError) as error:
@@ -136,16 +121,7 @@ def check_size(what: str, count: int, limit: int = MAX_CONNECTIONS) -> None:
 
 
 def per_element(name: str, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """A flat array with an entry per element of a signal. Exporters write scalars, and add or drop a batch axis.
-
-    Args:
-        name: The field, for errors.
-        values: Its values, in any shape that has the signal's size or broadcasts to it.
-        shape: That of the signal.
-
-    Returns:
-        The values, [elements].
-    """
+    """A field's values with an entry per element of a signal. Exporters write scalars, and add or drop a batch axis."""
     size = int(np.prod(shape))
     if values.size == size:
         return values.ravel()

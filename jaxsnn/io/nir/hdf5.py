@@ -18,14 +18,7 @@ class _RefusedError(Exception):
 
 
 def read_fields(path: PathLike) -> dict[str, Any]:
-    """Read a whole file.
-
-    Args:
-        path: The file.
-
-    Returns:
-        Its groups as nested dicts, and its datasets as arrays or text.
-    """
+    """A file's `node` and `version`, with groups as nested dicts and datasets as arrays or text."""
     with Path(path).open("rb") as stream:
         try:
             with h5py.File(stream) as file:
@@ -35,7 +28,7 @@ def read_fields(path: PathLike) -> dict[str, Any]:
                 for group, name, dataset in datasets:
                     value = dataset[()]
                     group[name] = value.decode() if isinstance(value, bytes) else value
-                return {"node": fields["node"]} | fields
+                return {"node": fields["node"], "version": fields.get("version", "")}
         except _RefusedError as error:
             raise ValueError(f"{path} {error}") from None
         except (OSError, KeyError, RuntimeError, ValueError, TypeError, AttributeError) as error:

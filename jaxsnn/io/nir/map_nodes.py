@@ -1,4 +1,4 @@
-"""`Conv` and `Pool` as NIR's own nodes, which keep their weights shared."""
+"""Projections as NIR's nodes. Those of a `Conv` or a `Pool` keep its weights shared."""
 
 import warnings
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import nir
 import numpy as np
 
-from jaxsnn.network.convolution import Conv, Pool, Pooling
+from jaxsnn.network.convolution import Conv, Pool
 from jaxsnn.network.network import Network
 from jaxsnn.network.projection import Projection
 from jaxsnn.network.windows import Shape, Window, per_channel
@@ -19,17 +19,9 @@ def map_shapes(net: Network) -> dict[str, Shape]:
 
 
 def map_nodes(name: str, p: Projection, arriving: Shape, factor: np.ndarray, bias: np.ndarray) -> dict[str, Any]:
-    """The nodes of a projection between maps.
+    """The nodes of a projection between maps, by name and in order. There are none if it must be written as a matrix.
 
-    Args:
-        name: The projection's name.
-        p: The projection.
-        arriving: The shape of its source's node.
-        factor: What multiplies each target's weights, [targets].
-        bias: What the nodes must add to each target, [targets].
-
-    Returns:
-        The nodes by name, in order. There are none if it has to be written as a matrix.
+    `arriving` is the shape of its source's node. The nodes multiply each target's weights by `factor`, and add `bias`.
     """
     if not isinstance(p, Conv | Pool):
         return {}
@@ -48,27 +40,25 @@ def map_nodes(name: str, p: Projection, arriving: Shape, factor: np.ndarray, bia
     scale, area = 1.0 if p.scale is None else float(p.scale), np.prod([w.area for w in (first, last) if w])
     average = len(arriving) == 3 and scale == 1 / area
     weights = np.asarray(p.weights, np.float64) * (1 if average else scale)
-    nodes = (
-        {f"{name}_pool": _pooling(channels, first, p.before if isinstance(p, Conv) else p.pooling, average)}
-        if first
-        else {}
-    )
+    nodes = {f"{name}_pool": _pooling(channels, first, average)} if first else {}
     if isinstance(p, Conv):
         biases = biases / last.area if last and not average else biases
         nodes[name] = _convolution(p.windows[1], (weights.T * factors).T, p.padding, p.groups, biases)
-        return nodes | ({f"{name}_pool_after": _pooling(outputs, last, p.after, average)} if last else {})
+        return nodes | ({f"{name}_pool_after": _pooling(outputs, last, average)} if last else {})
     if weights.ndim == 2:
-        flatten, weights = nir.Flatten(np.array([channels, *p.window.places]), 0), (weights * factors).T
-        return nodes | {
-            f"{name}_flatten": flatten,
-            name: nir.Affine(weights, bias) if bias.any() else nir.Linear(weights),
-        }
+        return nodes | linear_nodes(name, (channels, *p.window.places), (weights * factors).T, bias)
     if bias.any():
         each = Window.of(p.window.places, 1, 1, 0)
         nodes[name] = _convolution(each, (weights * factors).reshape(-1, 1, *each.size), 0, channels, biases)
     elif (weights * factors != 1).any():
         nodes[name] = nir.Scale((np.ones(p.output_shape).T * weights * factors).T)
     return nodes
+
+
+def linear_nodes(name: str, arriving: Shape, weight: np.ndarray, bias: np.ndarray) -> dict[str, Any]:
+    """The nodes of a matrix of [targets, sources], by name and in order."""
+    flatten = {f"{name}_flatten": nir.Flatten(np.array(arriving), 0)} if len(arriving) > 1 else {}
+    return flatten | {name: nir.Affine(weight, bias) if bias.any() else nir.Linear(weight)}
 
 
 def _convolution(window: Window, kernel: np.ndarray, padding: Any, groups: int, bias: np.ndarray) -> Any:
@@ -79,11 +69,12 @@ def _convolution(window: Window, kernel: np.ndarray, padding: Any, groups: int, 
     return nir.Conv1d(window.extent[0], kernel, window.stride[0], padding, window.dilation[0], groups, bias)
 
 
-def _pooling(channels: int, window: Window, pooling: Pooling | None, average: bool) -> Any:
-    assert pooling is not None
+def _pooling(channels: int, window: Window, average: bool) -> Any:
+    before, after = zip(*window.padding, strict=True)
+    padding: Any = before if before == after else "same"  # NIR has no other way to pad unevenly
     if len(window.size) == 2:
-        padding = pooling.padding if isinstance(pooling.padding, str) else np.array(pooling.padding)
+        padding = padding if padding == "same" else np.array(padding)
         return (nir.AvgPool2d if average else nir.SumPool2d)(np.array(window.size), np.array(window.stride), padding)
-    node = _convolution(window, np.ones((channels, 1, *window.size)), pooling.padding, channels, np.zeros(channels))
+    node = _convolution(window, np.ones((channels, 1, *window.size)), padding, channels, np.zeros(channels))
     node.metadata = {"jaxsnn": {"pooling": True}}
     return node

@@ -31,15 +31,7 @@ _INTEGRATOR_DEFAULTS = _DEFAULTS | {"tau": np.inf, "v_leak": 0.0}
 
 
 def neuron_shape(node: GraphNode, arriving: tuple[int, ...] | None) -> tuple[int, ...]:
-    """That of the signal which arrives, unless the parameters say more. snnTorch writes scalars.
-
-    Args:
-        node: A neuron node.
-        arriving: The shape of its input, or None if it has none.
-
-    Returns:
-        The shape of its output.
-    """
+    """That of the signal which arrives, if there is one, unless the parameters say more. snnTorch writes scalars."""
     own = max((np.shape(node.fields[key]) for key in _FIELDS if key in node.fields), key=math.prod, default=())
     return (own or (1,)) if arriving is None or (math.prod(own) == math.prod(arriving) > 1) else arriving
 
@@ -47,17 +39,9 @@ def neuron_shape(node: GraphNode, arriving: tuple[int, ...] | None) -> tuple[int
 def discretize(
     name: str, nodes: dict[str, GraphNode], shape: tuple[int, ...], offset: np.ndarray, reading: Reading
 ) -> tuple[Neuron, np.ndarray]:
-    """Turn one neuron node into a population.
+    """The population of the neuron node `name`, and the factor on each neuron's input weights.
 
-    Args:
-        name: The node's name.
-        nodes: The graph that it is in.
-        shape: That of its output.
-        offset: Its constant input, [neurons], which is folded into the population's bias.
-        reading: The tool, the time step and the resets.
-
-    Returns:
-        The population, and the factor on each neuron's input weights, [neurons].
+    `offset` is each neuron's constant input, which is folded into the population's bias.
     """
     node = nodes[name]
     values = {**(_INTEGRATOR_DEFAULTS if node.kind in ("I", "IF") else _DEFAULTS), **node.fields}
@@ -96,11 +80,7 @@ def discretize(
 def without_round_off(net: Network) -> Network:
     """Undo the round-off of a trip through time constants, which would turn a weight of 1 into 0.9999999999999999.
 
-    Args:
-        net: A network that `to_nir` wrote, as it was read back.
-
-    Returns:
-        The network with each number that is within round-off of a float32 or a short decimal set to it.
+    Each number that is within round-off of a float32 or of a short decimal is set to it.
     """
 
     def restored(value: np.ndarray) -> np.ndarray:

@@ -38,7 +38,7 @@ Signal = list[Term]  # their sum
 
 class Imported(NamedTuple):
     net: Network
-    input_shapes: dict[str, Shape]
+    input_shapes: dict[str, Shape]  # of one step
     outputs: list[str]  # the population behind each Output node
     reading: Reading
 
@@ -83,19 +83,7 @@ def import_nir(
     single_spike: bool = False,
     min_v: float | None = None,
 ) -> Imported:
-    """`from_nir`, and what else the command needs to know about the graph.
-
-    Args:
-        graph: The path of a .nir file, or a `nir.NIRGraph`.
-        dt: As in `from_nir`.
-        reset: As in `from_nir`.
-        source: As in `from_nir`.
-        single_spike: As in `from_nir`.
-        min_v: As in `from_nir`.
-
-    Returns:
-        The network, the shape of each input's frame, the output populations and the reading.
-    """
+    """`from_nir`, and what else the command needs to know about the graph."""
     written = read_graph(graph)
     for name, node in written.nodes.items():
         if node.kind not in ("Input", *NEURONS, *LAYERS):
@@ -257,9 +245,12 @@ def _sum(terms: Signal, sizes: dict[str, int]) -> Signal:
 
 def _weighted(signal: Signal, gain: np.ndarray, sizes: dict[str, int]) -> Signal:
     """The terms times each target's gain, with every chain turned into a projection or a matrix."""
-    kept = [shared(term.weights, gain) if isinstance(term.weights, tuple) else None for term in signal]
-    terms = zip(signal, kept, strict=True)
-    return _sum([t._replace(weights=own or sparse.diags_array(gain) @ _matrix(t, sizes)) for t, own in terms], sizes)
+
+    def weights(term: Term) -> Any:
+        projection = shared(term.weights, gain) if isinstance(term.weights, tuple) else None
+        return projection or sparse.diags_array(gain) @ _matrix(term, sizes)
+
+    return _sum([term._replace(weights=weights(term)) for term in signal], sizes)
 
 
 def _delayed(signal: Signal, delays: np.ndarray, sizes: dict[str, int], dt: float) -> Signal:
@@ -298,6 +289,7 @@ def _connect(populations: dict[str, Neuron], links: dict[str, Signal], inputs: d
     projections: dict[str, Projection] = {}
     for target, signal in links.items():
         for source in dict.fromkeys(term.source for term in signal):
+            # A link that closes a loop takes a step, if it has no delay of its own.
             parts = [(d or int((s, target) in closing), weights) for s, d, weights in signal if s == source]
             if source is None:  # a bias that is delayed
                 source, populations[constant] = constant, Leaky(1, decay=0.0, bias=1.0)

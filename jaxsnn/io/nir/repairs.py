@@ -8,14 +8,7 @@ _SPATIAL_AXES = {"Conv1d": 2, "Conv2d": 3, "SumPool2d": 3, "AvgPool2d": 3}  # of
 
 
 def drop_sample_axes(nodes: dict[str, GraphNode]) -> dict[str, GraphNode]:
-    """The exporter gives an Input the shape of the example that it traced, with the axes of batch and time.
-
-    Args:
-        nodes: The graph as it was written.
-
-    Returns:
-        The graph with Inputs in the shape of one frame.
-    """
+    """Give each Input the shape of one step. The exporter writes that of its example, with the batch and time."""
     repaired = dict(nodes)
     flattens = any(node.kind == "Flatten" for node in nodes.values())
     for node in nodes.values():
@@ -30,12 +23,6 @@ def repair_spyx(nodes: dict[str, GraphNode]) -> dict[str, GraphNode]:
     """Spyx adds a recurrent layer's input to its neurons, but writes it as going through the recurrent weights.
 
     It also flattens feature maps with the channels last, and writes NIR's Flatten, which has them first.
-
-    Args:
-        nodes: The graph as it was written.
-
-    Returns:
-        The graph that Spyx runs.
     """
     repaired = dict(nodes)
     has_maps = any(node.kind in _SPATIAL_AXES for node in nodes.values())

@@ -67,19 +67,7 @@ class Reading:
 def choose_reading(
     graph: Graph, source: str | None, dt: float | None, reset: Resets, single_spike: bool, min_v: float | None
 ) -> Reading:
-    """The reading that the arguments of `from_nir` and the graph's metadata ask for. It never guesses a source.
-
-    Args:
-        graph: The graph as it was written.
-        source: As in `from_nir`.
-        dt: As in `from_nir`.
-        reset: As in `from_nir`.
-        single_spike: As in `from_nir`.
-        min_v: As in `from_nir`.
-
-    Returns:
-        The source, with Norse's version settled, the time step, and the reset of every node that has one.
-    """
+    """The reading that the arguments of `from_nir` and the graph's metadata ask for. It never guesses a source."""
     given = _given_resets(graph.nodes, reset)
     source = _choose_source(graph, source, given)
     dt = _choose_dt(graph, source, dt)

@@ -22,7 +22,7 @@ class Stage(NamedTuple):
     dt: float
 
 
-# The part of x that is lost in a step, which is 1 − decay.
+# Leaks: the part of x that is lost in a step, which is 1 − decay.
 
 
 def _euler(s: Stage) -> np.ndarray:

@@ -15,7 +15,7 @@ from jaxsnn._util import checks
 from jaxsnn._util.files import PathLike, atomic_path
 from jaxsnn._util.paths import owner_of
 from jaxsnn.io.nir.graph import check_size
-from jaxsnn.io.nir.map_nodes import map_nodes, map_shapes
+from jaxsnn.io.nir.map_nodes import linear_nodes, map_nodes, map_shapes
 from jaxsnn.io.nir.neurons import NEURONS
 from jaxsnn.io.nir.reading import unused_name
 from jaxsnn.io.nir.settings import check_dt
@@ -70,10 +70,6 @@ def to_nir(
         wait = {} if implied else {f"{name}_delay": nir.Delay(np.full(shapes[source], delay * dt))}
         chain(source, target, wait | links)
 
-    def linear(name: str, source: str, weight: np.ndarray, bias: np.ndarray) -> dict[str, Any]:
-        flatten = {f"{name}_flatten": nir.Flatten(np.array(shapes[source]), 0)} if len(shapes[source]) > 1 else {}
-        return flatten | {name: nir.Affine(weight, bias) if bias.any() else nir.Linear(weight)}
-
     for target, model in net.populations.items():
         incoming = {name: p for name, p in net.projections.items() if p.target == target}
         try:
@@ -84,13 +80,14 @@ def to_nir(
                     bias = np.zeros(model.size)
                     continue
                 for delay, weight in _matrices(p, sizes[p.source], model.size):
-                    link(name, p.source, target, delay, linear(name, p.source, weight * factor[:, None], bias))
+                    links = linear_nodes(name, shapes[p.source], weight * factor[:, None], bias)
+                    link(name, p.source, target, delay, links)
                     bias = np.zeros(model.size)
         except ValueError as error:
             raise ValueError(f"population {target!r} can't be written as NIR: {error}") from None
         if not incoming or not net.inputs:  # NIR wants every node to be fed from an input
             source, size = next(iter(inputs.items()))
-            chain(source, target, linear(f"{target}_bias", source, np.zeros((model.size, size)), bias))
+            chain(source, target, linear_nodes(f"{target}_bias", shapes[source], np.zeros((model.size, size)), bias))
     for name in outputs:
         checks.one_of("an output", name, net.populations)
         chain(name, None, {"output" if len(outputs) == 1 else f"{name}_output": nir.Output(np.array(shapes[name]))})
@@ -155,9 +152,12 @@ def _neuron(model: Any, shape: tuple[int, ...], dt: float, ignore_reset: bool) -
 
 def _matrices(projection: Any, sources: int, targets: int) -> Iterator[tuple[int, np.ndarray]]:
     """The weights at each delay, as [target, source]."""
-    check_size("weights as dense matrices, which are all that NIR has", sources * targets * len(projection.delays))
+    what = "weights as dense matrices, which are all that NIR has"
+    check_size(what, sources * targets)
     pre, post, weights, delays = projection.synapses()
+    used = np.unique(delays).tolist() or projection.delays  # learnt delays may leave most of their range unused
+    check_size(what, sources * targets * len(used))
     weights = np.float64(1 if projection.scale is None else projection.scale) * weights
-    for delay in projection.delays:
+    for delay in used:
         own = delays == delay
         yield delay, sparse.coo_array((weights[own], (post[own], pre[own])), (targets, sources)).toarray()
