@@ -8,12 +8,11 @@ import numpy as np
 import optax
 import pandas as pd
 import typer
-from sklearn.model_selection import train_test_split
 
 import jaxsnn as snn
 from jaxsnn import train
 from jaxsnn._util.results import check_results_folder, write_summary, write_table
-from support import script, vendor_mappings
+from support import digits, script, vendor_mappings
 
 CHIPS = {"xylo-audio3": snn.chips.Xylo("audio3"), "loihi": snn.chips.Loihi()}
 BANDS, EVENTS_PER_SPIKE, MOST_SPIKES = 16, 4, 15  # Xylo has 16 input channels, of up to 15 spikes in a step
@@ -26,9 +25,9 @@ FINE_TUNING_SHARE = 0.25  # of the epochs
 
 
 def main(
-    seeds: Annotated[list[int] | None, typer.Option(help="Default: 0 1 2.")] = None,
+    seeds: digits.Seeds = None,
     epochs: Annotated[int | None, typer.Option(min=1, help="In float. Default: 32.")] = None,
-    stand_in: Annotated[bool, typer.Option("--stand-in", help="Use spoken_digits/ in place of SHD.")] = False,
+    stand_in: digits.StandIn = False,
     out: script.Out = Path("out/chips"),
     data: script.Data = None,
     quick: script.Quick = False,
@@ -38,14 +37,13 @@ def main(
     The same command carries on where a stopped run left off.
     """
     check_results_folder(out, "chips", {"results.csv": "data chip seed network accuracy"})
-    seeds = list(dict.fromkeys(seeds or ([0] if quick else [0, 1, 2])))
+    seeds = digits.chosen_seeds(seeds, quick)
     epochs = epochs or (1 if quick else 32)
-    (spikes, labels, samples), (test_spikes, test_labels, _) = (
-        load(x, data, stand_in, quick) for x in ("train", "test")
-    )
-    parts = train_test_split(np.arange(len(labels)), test_size=VALIDATION_SHARE, stratify=labels, random_state=0)
+    spikes, labels, samples = load("train", data, stand_in, quick)
+    test_spikes, test_labels, _ = load("test", data, stand_in, quick)
+    parts = digits.hold_out(labels, VALIDATION_SHARE)
     sets = [train.Dataset(spikes[part], labels[part]) for part in parts]
-    source, rows = "stand-in, not SHD" if stand_in else "SHD", []
+    source, rows = digits.source_name(stand_in), []
 
     for name in CHIPS:
         for seed in seeds:
@@ -122,10 +120,8 @@ def score(net: snn.Network, arithmetic: Any, spikes: np.ndarray, labels: np.ndar
 def load(split: str, data: Path | None, stand_in: bool, quick: bool) -> tuple[np.ndarray, np.ndarray, Any]:
     """Spike counts of [samples, steps, 16], from the events in each band of channels."""
     samples = snn.data.load_shd(split, data, stand_in)
-    events, labels = samples.binned(STEPS, STEP_MS, late="drop"), samples.labels
-    if quick:
-        chosen = np.concatenate([np.flatnonzero(labels == label)[:10] for label in np.unique(labels)])
-        events, labels = events[chosen], labels[chosen]
+    chosen = digits.chosen_samples(samples.labels, quick)
+    events, labels = samples.binned(STEPS, STEP_MS, late="drop")[chosen], samples.labels[chosen]
     bands = np.add.reduceat(events, np.arange(BANDS) * events.shape[-1] // BANDS, -1, dtype=np.int32)
     return np.round(bands / EVENTS_PER_SPIKE).clip(0, MOST_SPIKES).astype(np.uint8), labels, samples
 

@@ -9,7 +9,6 @@ import optax
 import pandas as pd
 import typer
 from matplotlib.figure import Figure
-from sklearn.model_selection import train_test_split
 
 import jaxsnn as snn
 from jaxsnn import train
@@ -21,7 +20,7 @@ from jaxsnn.models.spoken_digits import spoken_digits_network
 from jaxsnn.network.variables import decision_path
 from jaxsnn.quant.labelled import Labelled
 from jaxsnn.train.fine_tuning import fine_tuned
-from support import script
+from support import digits, script
 
 ONE_FORMAT_BITS = (12, 10, 8, 6)
 WORST_LOSS = 20  # points, on the search's samples
@@ -45,7 +44,7 @@ class Task(NamedTuple):
 def main(
     networks: Annotated[list[str] | None, typer.Option(help="Default: cnn digits.")] = None,
     epochs: Annotated[int, typer.Option(min=1, help="Of fine-tuning.")] = 3,
-    stand_in: Annotated[bool, typer.Option("--stand-in", help="Use spoken_digits/ in place of SHD.")] = False,
+    stand_in: digits.StandIn = False,
     out: script.Out = Path("out/compress"),
     data: script.Data = None,
     quick: script.Quick = False,
@@ -55,16 +54,13 @@ def main(
     networks = networks or ["cnn", "digits"]
     if unknown := sorted(set(networks) - {"cnn", "digits"}):
         raise ValueError(f"--networks has {unknown[0]!r}; expected cnn or digits")
-    tasks = [cnn(data, quick) if name == "cnn" else digits(data, stand_in, quick) for name in networks]
+    tasks = [cnn(data, quick) if name == "cnn" else spoken_digits(data, stand_in, quick) for name in networks]
     rows = []
     for task in tasks:
         for method, net, arithmetic in variants(task, 1 if quick else epochs, quick):
-            row: dict[str, Any] = {
-                "task": task.name,
-                "method": method,
-                "accuracy": accuracy(net, task.test, arithmetic),
-            }
-            row |= {"test_samples": len(task.test[1]), **snn.cost(net, None, arithmetic).as_dict()}
+            row: dict[str, Any] = {"task": task.name, "method": method}
+            row |= {"accuracy": accuracy(net, task.test, arithmetic), "test_samples": len(task.test[1])}
+            row |= snn.cost(net, None, arithmetic).as_dict()
             rows.append(row | {"format": str(arithmetic)})
             print(f"{task.name}, {method}: {row['accuracy']:.1f}% with {row['memory_bits'] / 8000:,.1f} kB", flush=True)
     results = pd.DataFrame(rows)
@@ -98,9 +94,8 @@ def variants(task: Task, epochs: int, quick: bool) -> Iterator[tuple[str, snn.Ne
 
 def accuracy(net: snn.Network, samples: Samples, arithmetic: Any) -> float:
     path = str(decision_path(net, None))
-    return 100 * float(
-        np.mean(snn.simulate(net, samples[0], arithmetic, mean=path).means[path].argmax(-1) == samples[1])
-    )
+    decisions = snn.simulate(net, samples[0], arithmetic, mean=path).means[path].argmax(-1)
+    return 100 * float(np.mean(decisions == samples[1]))
 
 
 def cnn(data: Path | None, quick: bool) -> Task:
@@ -117,27 +112,23 @@ def nmnist_frames(path: Path) -> Samples:
     """From a file with the events of all recordings end to end, to counts of [samples, frames, polarity × y × x]."""
     with np.load(path) as file:
         t, p, y, x, starts, labels = (file[key].astype(int) for key in ("t", "p", "y", "x", "starts", "labels"))
-    sample, frames = (
-        np.repeat(np.arange(len(labels)), np.diff(starts)),
-        np.zeros((len(labels), NMNIST_FRAMES, 2, 34, 34)),
-    )
+    sample = np.repeat(np.arange(len(labels)), np.diff(starts))
+    frames = np.zeros((len(labels), NMNIST_FRAMES, 2, 34, 34))
     places = sample, t * NMNIST_FRAMES // NMNIST_MICROSECONDS, p, y, x
     np.add.at(frames, tuple(each[t < NMNIST_MICROSECONDS] for each in places), 1)
     return frames.reshape(len(labels), NMNIST_FRAMES, -1).astype(np.uint8), labels
 
 
-def digits(data: Path | None, stand_in: bool, quick: bool) -> Task:
+def spoken_digits(data: Path | None, stand_in: bool, quick: bool) -> Task:
     """A 700-128-classes network is trained on four fifths of the training file. The rest chooses the formats."""
     known, test = (snn.data.load_shd(split, data, stand_in) for split in ("train", "test"))
     counts, labels = known.binned(*DIGIT_BINS), known.labels
-    parts = train_test_split(np.arange(len(labels)), test_size=0.2, stratify=labels, random_state=0)
-    training, search = (
-        (counts[part[: 64 if quick else None]], labels[part[: 64 if quick else None]]) for part in parts
-    )
+    parts = (part[: 64 if quick else None] for part in digits.hold_out(labels, 0.2))
+    training, search = ((counts[part], labels[part]) for part in parts)
     net = spoken_digits_network("plain", 0, len(known.class_names), (16 if quick else 128,))
     trainer = train.Trainer(net, "out", optax.adam(1e-3))
     net = train.fit(trainer, train.Dataset(*training), epochs=2 if quick else 20, progress=True).net
-    name = f"Spoken digits ({'stand-in, not SHD' if stand_in else 'SHD'})"
+    name = f"Spoken digits ({digits.source_name(stand_in)})"
     return Task(name, net, search, training, (test.binned(*DIGIT_BINS), test.labels))
 
 

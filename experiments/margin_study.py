@@ -101,9 +101,8 @@ def score_predictors(rows: pd.DataFrame, bootstrap: NetworkBootstrap) -> list[di
 def count_cases(rows: pd.DataFrame, bootstrap: NetworkBootstrap) -> list[dict[str, Any]]:
     identical, certified, robust = rows["spikes"], rows["certified"], rows["R"] > 1
     everything = identical | ~identical
-    promised = (rows["fraction_bits"] <= snn.Fixed(rows["format"].iloc[0]).state.fraction_bits) & (
-        rows["overflows"] == 0
-    )
+    fraction_bits = snn.Fixed(rows["format"].iloc[0]).state.fraction_bits
+    promised = (rows["fraction_bits"] <= fraction_bits) & (rows["overflows"] == 0)
     cases = {
         "spikes identical": (identical, everything),
         f"rate correlation above {CORRELATION}": (rows["rates"], everything),

@@ -9,7 +9,6 @@ import numpy as np
 import optax
 import pandas as pd
 import typer
-from sklearn.model_selection import train_test_split
 
 import jaxsnn as snn
 from jaxsnn import train
@@ -17,7 +16,7 @@ from jaxsnn._util.results import check_results_folder, write_figure, write_summa
 from jaxsnn.arithmetic.names import resolve_fixed
 from jaxsnn.arithmetic.surrogates import Surrogate
 from jaxsnn.models.spoken_digits import ADAPTIVE_BOUNDS, spoken_digits_network
-from support import script
+from support import digits, script
 from support.format_plots import plot_by_format, plot_margins
 
 FOUR_BIT_WEIGHTS = snn.Fixed("Q12.12", weights="Q1.3")
@@ -58,11 +57,11 @@ class Run(NamedTuple):
 
 
 def main(
-    seeds: Annotated[list[int] | None, typer.Option(help="Default: 0 1 2.")] = None,
+    seeds: digits.Seeds = None,
     epochs: Annotated[int | None, typer.Option(min=1, help="Of the plain network. Default: 50.")] = None,
     controls: Annotated[bool, typer.Option(help="Without them, only the plain network is trained.")] = True,
     formats: Annotated[list[str] | None, typer.Option(help=f"Default: {' '.join(FORMATS)}.")] = None,
-    stand_in: Annotated[bool, typer.Option("--stand-in", help="Use spoken_digits/ in place of SHD.")] = False,
+    stand_in: digits.StandIn = False,
     out: script.Out = Path("out/spoken_digits"),
     data: script.Data = None,
     quick: script.Quick = False,
@@ -72,13 +71,13 @@ def main(
     The same command carries on where a stopped run left off.
     """
     check_results_folder(out, "controls", TABLES, ["formats.png", "margins.png"])
-    seeds = list(dict.fromkeys(seeds or ([0] if quick else [0, 1, 2])))
+    seeds = digits.chosen_seeds(seeds, quick)
     epochs = epochs or (1 if quick else 50)
     fixed = [resolve_fixed(name) for name in formats or (FORMATS[::4] if quick else FORMATS)]
     fixed += [FOUR_BIT_WEIGHTS] if controls else []
     study = make_study(data, stand_in, quick, epochs, out)
     counts, labels, samples = load("test", data, stand_in, quick)
-    source = "stand-in, not SHD" if stand_in else "SHD"
+    source = digits.source_name(stand_in)
 
     rows, margins, histories = [], [], []
     for run, net, fit in study.runs(seeds, controls):
@@ -176,16 +175,13 @@ class Study:
 
 def load(split: str, data: Path | None, stand_in: bool, quick: bool) -> tuple[np.ndarray, np.ndarray, Any]:
     samples = snn.data.load_shd(split, data, stand_in)
-    counts, labels = samples.binned(BINS), samples.labels
-    if quick:
-        chosen = np.concatenate([np.flatnonzero(labels == label)[:10] for label in np.unique(labels)])
-        counts, labels = counts[chosen], labels[chosen]
-    return counts, labels, samples
+    chosen = digits.chosen_samples(samples.labels, quick)
+    return samples.binned(BINS)[chosen], samples.labels[chosen], samples
 
 
 def make_study(data: Path | None, stand_in: bool, quick: bool, epochs: int, out: Path) -> Study:
     counts, labels, samples = load("train", data, stand_in, quick)
-    parts = train_test_split(np.arange(len(labels)), test_size=VALIDATION_SHARE, stratify=labels, random_state=0)
+    parts = digits.hold_out(labels, VALIDATION_SHARE)
     training, validation = (train.Dataset(counts[part], labels[part]) for part in parts)
     return Study(training, validation, len(samples.class_names), epochs, quick, out / "runs")
 

@@ -15,7 +15,7 @@ from jaxsnn._util.paths import field_of
 from jaxsnn._util.results import check_results_folder, write_summary, write_table
 from jaxsnn.data.event_samples import EventSamples
 from jaxsnn.models.spoken_digits import ADAPTIVE_BOUNDS, spoken_digits_network
-from support import script
+from support import digits, script
 from support.voices import Voices
 
 FORMAT = snn.Fixed("Q12.12", weights="Q1.7")
@@ -27,7 +27,7 @@ TABLES = {"results.csv": "data seed speakers accuracy_fixed", "history.csv": "da
 
 
 def main(
-    seeds: Annotated[list[int] | None, typer.Option(help="Default: 0 1 2.")] = None,
+    seeds: digits.Seeds = None,
     validate: Annotated[
         list[int] | None, typer.Option(help="Hold these speakers out and measure on them. The test file is not read.")
     ] = None,
@@ -40,7 +40,7 @@ def main(
     pitch: Annotated[float, typer.Option(min=0, help="It moves by up to so many bands.")] = 1,
     colour: Annotated[float, typer.Option(min=0, help="The deviation of ripples in its log spectrum.")] = 0.3,
     gap: Annotated[float, typer.Option(min=0, help="Up to so many of its bands are silenced.")] = 4,
-    stand_in: Annotated[bool, typer.Option("--stand-in", help="Use spoken_digits/ in place of SHD.")] = False,
+    stand_in: digits.StandIn = False,
     out: script.Out = Path("out/unseen_speakers"),
     data: script.Data = None,
     quick: script.Quick = False,
@@ -50,9 +50,9 @@ def main(
     The same command carries on where a stopped run left off.
     """
     check_results_folder(out, "validate", TABLES)
-    seeds = list(dict.fromkeys(seeds or ([0] if quick else [0, 1, 2])))
+    seeds = digits.chosen_seeds(seeds, quick)
     hidden, epochs = hidden or ([16, 16] if quick else [96, 96]), 1 if quick else epochs
-    voices, source = Voices(bands, tempo, pitch, colour, gap), "stand-in, not SHD" if stand_in else "SHD"
+    voices, source = Voices(bands, tempo, pitch, colour, gap), digits.source_name(stand_in)
     known = snn.data.load_shd("train", data, stand_in)
     if absent := sorted(set(validate or ()) - set(speakers(known))):
         raise ValueError(f"the training file has no speaker {absent[0]}; it has {np.unique(speakers(known)).tolist()}")
@@ -90,14 +90,9 @@ def main(
             write_table(out / f"{name}.csv", pd.DataFrame(table))
 
     means = pd.DataFrame(rows).drop(columns=["data", "seed"]).groupby("speakers", sort=False).mean()
-    settings: dict[str, Any] = {
-        "seeds": seeds,
-        "validate": validate,
-        "network": network,
-        "hidden": hidden,
-        "epochs": epochs,
-    }
-    settings |= {"dropout": dropout, **vars(voices), "format": str(FORMAT), "stand_in": stand_in, "quick": quick}
+    settings: dict[str, Any] = {"seeds": seeds, "validate": validate, "network": network, "hidden": hidden}
+    settings |= {"epochs": epochs, "dropout": dropout, **vars(voices), "format": str(FORMAT)}
+    settings |= {"stand_in": stand_in, "quick": quick}
     weights = sum(p.weights.size for p in start.projections.values())
     results = {"data": measured.origin, "weights": weights, "means": means.reset_index().to_dict("records")}
     write_summary(out, settings, results)
