@@ -9,6 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsnn._util.memory import aligned_copy
 from jaxsnn._util.pytree import is_traced
 
 INT32_MAX = 2**31 - 1
@@ -64,7 +65,7 @@ def reals(name: str, value: Any) -> Any:
     if is_traced(value):
         value = jnp.asarray(value)
         return value.astype(value.dtype if jnp.issubdtype(value.dtype, jnp.floating) else float)
-    return numeric(name, value).astype(np.float64)
+    return aligned_copy(numeric(name, value), np.float64)
 
 
 def whole_numbers(name: str, value: Any, high: int = INT32_MAX) -> Any:
@@ -81,7 +82,7 @@ def whole_numbers(name: str, value: Any, high: int = INT32_MAX) -> Any:
     if array.dtype.kind not in "iu":
         bad |= array != np.floor(array)
     refuse_where(name, array, bad, f"a whole number in the range 0 to {high:,}")
-    return array.astype(np.int32)
+    return aligned_copy(array, np.int32)
 
 
 def refuse_where(name: str, array: np.ndarray, bad: np.ndarray, expected: str) -> None:

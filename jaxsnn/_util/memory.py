@@ -1,7 +1,13 @@
-"""How much memory there is, and refusing work that it can't hold before any of it is done."""
+"""How much memory there is, refusing work that it can't hold, and sparing copies of large arrays."""
+
+from typing import Any
 
 import jax
+import numpy as np
 import psutil
+
+_ALIGNMENT = 64  # bytes
+_LARGE = 2**16  # entries
 
 
 class TooLarge(MemoryError, ValueError):
@@ -23,6 +29,17 @@ def check_memory(needed: int, what: str, advice: str, *, on_device: bool = True)
             raise TooLarge(
                 f"{what} needs {needed / 1e9:,.1f} GB of {where}, and {room / 1e9:,.1f} GB is free; {advice}"
             )
+
+
+def aligned_copy(array: np.ndarray, dtype: Any) -> np.ndarray:
+    """`array.astype(dtype)`. A large one is aligned so that XLA reads it in place on a CPU, and needs no copy."""
+    if array.size < _LARGE:
+        return array.astype(dtype)
+    size = array.size * np.dtype(dtype).itemsize
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    copy = room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(array.shape)
+    np.copyto(copy, array, "unsafe")
+    return copy
 
 
 def _device_stats() -> dict[str, int]:

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsnn._util import checks
+from jaxsnn._util.memory import aligned_copy
 from jaxsnn._util.pytree import Node, evolve, is_traced, on_host
 from jaxsnn.arithmetic import spike_counts
 from jaxsnn.arithmetic.base import Arithmetic, Function, Notes, Real, Role, Wiring
@@ -74,7 +75,7 @@ class Float(Arithmetic):
             return value.astype(self.dtype)
         value = np.asarray(value)
         with np.errstate(over="ignore"):
-            stored = value.astype(self.dtype, copy=False)
+            stored = value if value.dtype == self.dtype else aligned_copy(value, self.dtype)
         checks.refuse_where(name, value, ~np.isfinite(stored), f"a finite number that fits {self}")
         return stored
 
@@ -90,7 +91,7 @@ class Float(Arithmetic):
             if not wiring.prefers_float and np.array_equal(counts, np.rint(counts)):
                 load = wiring.largest_load(counts)
                 if load < 2**24:
-                    return evolve(weights, weights=counts.astype(np.int8 if load < 2**7 else np.int32))
+                    return evolve(weights, weights=aligned_copy(counts, np.int8 if load < 2**7 else np.int32))
         return weights
 
     def load(self, stored: Any, role: Role = "state") -> Array:

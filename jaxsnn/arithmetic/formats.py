@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxsnn._util import checks
+from jaxsnn._util.memory import aligned_copy
 
 MAX_FRACTION_BITS = 31
 
@@ -68,7 +69,7 @@ class Format:
             words = np.rint(value / self.resolution)
         ends = "{:.12g} to {:.12g}".format(*self.range)
         checks.refuse_where(name, value, (words < self.low) | (words > self.high), f"the range of {self}, {ends}")
-        return np.asarray(words, np.int32)
+        return aligned_copy(np.asarray(words), np.int32)
 
     def encode_traced(self, value: Array) -> tuple[Array, Array]:
         """The same words for traced values, which can't raise: saturated, and where they did not fit."""

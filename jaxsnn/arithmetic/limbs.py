@@ -44,7 +44,7 @@ def cut(weights: Any, weight_bits: int, signal_bits: int, wiring: Wiring) -> Lim
         reach = wiring.largest_load(weights) * 2**signal_bits
         for dtype in dtypes:
             if reach < 2 ** _EXACT_BITS[dtype]:
-                return Limbs((weights.astype(dtype),), 32, 32, 1, signal_bits)
+                return Limbs((weights.astype(dtype, copy=False),), 32, 32, 1, signal_bits)
 
     def designs(dtype: str) -> Any:
         room = _EXACT_BITS[dtype] - wiring.fan_in.bit_length()

@@ -32,7 +32,7 @@ class Bundles(Edges):
 
     @staticmethod
     def from_edges(edges: Edges, products_at_once: int) -> "Bundles":
-        count, senders, pre = len(edges.pre), len(edges.offsets) - 1, jnp.asarray(edges.pre)
+        count, senders, pre = len(edges.pre), len(edges.offsets) - 1, jnp.asarray(edges.senders)
         # So narrow that bundles have at most half as many places again as there are edges.
         width = min(_WARP, 1 << max(0, (count // (2 * senders)).bit_length() - 1))
         row = jnp.arange(count, dtype=np.int32) // width

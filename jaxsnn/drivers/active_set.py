@@ -28,7 +28,7 @@ from jaxsnn.engine.encoding import take_neurons
 from jaxsnn.engine.lanes import Carry, Setup
 from jaxsnn.engine.program import Link, Program
 from jaxsnn.engine.state import State
-from jaxsnn.network.wiring import Edges, power_of_two
+from jaxsnn.network.wiring import Edges, power_of_two, senders_of
 
 Members = dict[str, np.ndarray]  # by population: the rising indices of the neurons that are stepped
 
@@ -148,13 +148,14 @@ class ActiveSet:
             return link
         edges: Any = link.wiring
         live = self._live_edges(link)
-        pre, post, sources, targets = edges.pre[live], edges.post[live], len(edges.offsets) - 1, edges.targets
+        post, senders, targets = edges.post[live], len(edges.offsets) - 1, edges.targets
         if link.target in members:
             post, targets = _places(members[link.target], targets)[post], len(members[link.target])
         if link.source not in members:
             return evolve(link, wiring=evolve(edges, post=post, targets=targets))
         rows = _senders(members[link.source], len(self.senders[link.source]), link)
-        wiring = Edges.padded(_places(rows, sources)[pre], post, len(rows), targets, edges.fan_in)
+        pre = senders_of(edges.pre[live], None if edges.lag is None else edges.lag[live], edges.sources)
+        wiring = Edges.padded(_places(rows, senders)[pre], post, len(rows), targets, edges.fan_in)
         weights = take_neurons(link.weights, len(edges.post), np.resize(live, len(wiring.post)))
         return evolve(link, wiring=wiring, weights=weights)
 

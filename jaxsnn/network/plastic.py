@@ -16,7 +16,7 @@ from jaxsnn.arithmetic.base import Role
 from jaxsnn.arithmetic.ops import Ops, Value
 from jaxsnn.network.neuron import Parameter, parameter
 from jaxsnn.network.projections import Sparse
-from jaxsnn.network.wiring import Wiring
+from jaxsnn.network.wiring import Wiring, senders_of
 
 PRE, POST = 0, 1  # the two sides of a synapse, as positions in a pair
 
@@ -153,7 +153,7 @@ class Plastic(Sparse):
     def wire(self, sources: int, targets: int, weights: Any) -> tuple[Any, Any]:
         xp, senders = array_module(self.pre, self.post), self.pre
         if self.lag is not None:  # a traced index was never checked, and must not pass for a source at another delay
-            senders = xp.where((self.pre >= 0) & (self.pre < sources), self.lag * sources + self.pre, -1)
+            senders = xp.where((self.pre >= 0) & (self.pre < sources), senders_of(self.pre, self.lag, sources), -1)
         ends, sizes = (senders, self.post), (sources * len(self.delays), targets)
         orders = tuple(xp.argsort(end, stable=True).astype(np.int32) for end in ends)
         offsets = tuple(

@@ -8,10 +8,11 @@ import jax
 import numpy as np
 
 from jaxsnn._util import checks
-from jaxsnn._util.pytree import array_module, is_traced, static
+from jaxsnn._util.memory import aligned_copy
+from jaxsnn._util.pytree import array_module, evolve, is_traced, static
 from jaxsnn.network.projection import MAX_DELAY, Projection, Synapses
 from jaxsnn.network.random_edges import draw_edges, neuron_range
-from jaxsnn.network.wiring import Edges, Matrix
+from jaxsnn.network.wiring import Edges, Matrix, senders_of
 
 _USUAL_FAN_IN = 2**15 - 1
 
@@ -125,7 +126,8 @@ class Sparse(Projection):
         weights = array_module(weights).broadcast_to(weights, pre.shape)
         occurs = np.bincount(delay.ravel()) > 0
         delays = np.flatnonzero(occurs) if delay.size else np.ones(1, int)
-        lag = (np.cumsum(occurs, dtype=np.int32) - 1)[delay] if len(delays) > 1 else None
+        lags = np.searchsorted(delays, np.arange(len(occurs))).astype(np.min_scalar_type(len(delays)))
+        lag = aligned_copy(lags[delay], lags.dtype) if len(delays) > 1 else None
         edges = {"pre": pre, "post": post, "lag": lag, "order": _sorting_order(pre, lag), "fan_in": _fan_in_bound(post)}
         super().__init__(source, target, weights, port=port, scale=scale, route=route, **edges)
         vars(self).update(delays=tuple(delays.tolist()))
@@ -142,29 +144,31 @@ class Sparse(Projection):
         *,
         probability: float | None = None,
         in_degree: int | None = None,
+        total: int | None = None,
         self_connections: bool = True,
         seed: int = 0,
         **options: Any,
     ) -> Self:
-        """Draw edges by a probability or a fixed in-degree. Time and memory follow the edges, not the pairs.
+        """Draw edges by a probability, an in-degree or their total. Time and memory follow the edges, not the pairs.
 
         Args:
             source: The name of an input or a population.
             target: The name of a population.
             pre: Which neurons of the source may send: a `range`, or a number n for the first n.
             post: Which neurons of the target may receive, likewise.
-            weights: One number, [edges], or a function `(random, pre, post)` that returns [edges] from a NumPy
-                generator and the edges' two ends, each [edges].
+            weights: One number; [edges], in the order of source and then target; or a function `(random, pre, post)`
+                that returns [edges] from a NumPy generator and the edges' two ends, each [edges].
             delay: In whole steps, in the same three forms.
             probability: Each pair is connected with this probability, independently of the others.
             in_degree: Instead, each target gets exactly this many different sources.
+            total: Instead, so many pairs are drawn independently. Only with this rule may a pair occur twice.
             self_connections: Whether a neuron may reach itself, where the source is also the target.
             seed: The edges follow from it together with `source`, `target`, `pre` and `post`. So one seed serves a
                 whole network: projections that differ in any of those are independent.
             **options: `port`, `scale` and `route`, as for `Sparse`.
 
         Returns:
-            A `Sparse` whose edges are sorted by source and then target. No pair occurs twice.
+            A `Sparse` whose edges are sorted by delay, source and target.
 
         Example:
             >>> inhibition = snn.Sparse.random("n", "n", range(80, 100), 100, -0.5, delay=1, in_degree=5)
@@ -175,10 +179,19 @@ class Sparse(Projection):
         ends = zlib.crc32(f"{source}\0{target}\0{pre}\0{post}".encode())
         # With a stream each, a change to the weights leaves the delays as they were.
         for_edges, for_weights, for_delays = np.random.default_rng([checks.whole_number("seed", seed), ends]).spawn(3)
-        edges = draw_edges(for_edges, pre, post, probability, in_degree, source == target and not self_connections)
+        skip_self = source == target and not self_connections
+        edges = draw_edges(for_edges, pre, post, skip_self, probability, in_degree, total)
         weights = weights(for_weights, *edges) if callable(weights) else weights
         delay = delay(for_delays, *edges) if callable(delay) else delay
-        return cls(source, target, *edges, weights, delay, **options)
+        # Edges that are sorted already are run as they are, without a second copy.
+        return cls(source, target, *edges, weights, delay, **options)._sorted()
+
+    def _sorted(self) -> Self:
+        if self.order is None:
+            return self
+        arrays = {name: vars(self)[name][self.order] for name in ("pre", "post", "lag", "weights")}
+        arrays = {name: x if is_traced(x) else aligned_copy(x, x.dtype) for name, x in arrays.items()}
+        return evolve(self, order=None, **arrays)
 
     @property
     def delay(self) -> Any:
@@ -199,17 +212,17 @@ class Sparse(Projection):
             raise ValueError(f"projection {name!r} has too many distinct delays for {sources:,} sources")
 
     def wire(self, sources: int, targets: int, weights: Any) -> tuple[Edges, Any]:
-        pre, post = self.pre, self.post
-        if self.lag is not None:
-            if is_traced(pre):  # it was never checked, and must not pass for a source at another delay
-                pre, post = pre.clip(0, sources - 1), jax.numpy.where((pre >= 0) & (pre < sources), post, -1)
-            pre = self.lag * sources + pre
-        if self.order is not None:
-            xp = array_module(pre, post, weights, self.order)
-            pre, post, weights = jax.tree.map(
-                lambda x: xp.take(x, self.order, -1) if x.shape[-1:] == self.order.shape else x, (pre, post, weights)
+        pre, post, lag = self.pre, self.post, self.lag
+        if lag is not None and is_traced(pre):  # it was never checked, and must not pass for a source at another delay
+            pre, post = pre.clip(0, sources - 1), jax.numpy.where((pre >= 0) & (pre < sources), post, -1)
+        if (order := self.order) is not None:
+            xp = array_module(pre, post, weights, order)
+            pre, post, lag, weights = jax.tree.map(
+                lambda x: xp.take(x, order, -1) if x.shape[-1:] == order.shape else x, (pre, post, lag, weights)
             )
-        return Edges.of(pre, post, sources * len(self.delays), targets, self.fan_in, self.route), weights
+        senders = senders_of(pre, lag, sources)
+        edges = Edges.of(senders, post, sources * len(self.delays), targets, self.fan_in, self.route)
+        return evolve(edges, pre=pre, lag=lag, sources=sources), weights
 
     def synapses(self) -> Synapses:
         return Synapses(self.pre, self.post, self.weights, np.broadcast_to(self.delay, self.pre.shape).astype(np.int32))
@@ -218,11 +231,12 @@ class Sparse(Projection):
 def _sorting_order(pre: Any, lag: np.ndarray | None) -> Any:
     if is_traced(pre):
         return jax.numpy.lexsort((pre,) if lag is None else (pre, lag)).astype(np.int32)
-    if lag is None and (pre[1:] >= pre[:-1]).all():
+    keys = pre if lag is None else lag * (np.int64(pre.max()) + 1) + pre
+    if (keys[1:] >= keys[:-1]).all():
         return None
     # Sorting numbers is much quicker than an argsort, so each edge's index rides in the low half of its key.
     # `check_sizes` refuses a projection whose senders would not fit the high half.
-    keys = pre.astype(np.int64) if lag is None else lag * (np.int64(pre.max()) + 1) + pre
+    keys = keys.astype(np.int64, copy=False)
     keys <<= 32
     keys |= np.arange(len(keys), dtype=np.int32)
     keys.sort()

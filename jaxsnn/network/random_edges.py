@@ -16,21 +16,24 @@ _BYTES_PER_EDGE = 48  # at the peak, while a projection is built
 
 
 def draw_edges(
-    random: np.random.Generator, pre: range, post: range, probability: Any, in_degree: Any, skip_self: bool
+    random: np.random.Generator, pre: range, post: range, skip_self: bool, probability: Any, in_degree: Any, total: Any
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The sources and the targets of distinct edges, sorted by source. `skip_self` leaves out each i → i."""
-    if (probability is None) == (in_degree is None):
-        raise ValueError("random connections need either probability= or in_degree=, and not both")
-    if in_degree is None:
-        chosen = _by_probability(random, len(pre) * len(post), probability)
-    else:
+    """The sources and the targets of edges by one rule, sorted by source. `skip_self` leaves out each i → i."""
+    if sum(rule is not None for rule in (probability, in_degree, total)) != 1:
+        raise ValueError("random connections need one of probability=, in_degree= and total=, and only one")
+    barred = _self_pairs(pre, post) if skip_self else np.zeros(0, np.int64)
+    allowed = len(pre) * len(post) - len(barred)
+    if in_degree is not None:
         chosen = _by_in_degree(random, pre, post, in_degree, skip_self)
+    else:
+        chosen = _by_probability(random, allowed, probability) if total is None else _by_total(random, allowed, total)
+        if len(barred):  # only the allowed pairs were numbered
+            chosen += np.searchsorted(barred - np.arange(len(barred)), chosen, "right")
     sources, targets = (
         index.astype(np.int32) * neurons.step + neurons.start
         for index, neurons in zip(np.divmod(chosen, len(post)), (pre, post), strict=True)
     )
-    kept = sources != targets if skip_self else slice(None)
-    return sources[kept], targets[kept]
+    return sources, targets
 
 
 def neuron_range(name: str, neurons: Any) -> range:
@@ -41,6 +44,17 @@ def neuron_range(name: str, neurons: Any) -> range:
         got = neurons if isinstance(neurons, range) else f"a {type(neurons).__name__}"
         raise ValueError(f"{name} is {got}; expected a number of neurons, or a rising range such as range(800, 1000)")
     return neurons
+
+
+def _self_pairs(pre: range, post: range) -> np.ndarray:
+    _, rows, columns = np.intersect1d(*(np.arange(x.start, x.stop, x.step) for x in (pre, post)), True, True)
+    return rows * len(post) + columns
+
+
+def _by_total(random: np.random.Generator, pairs: int, total: Any) -> np.ndarray:
+    total = checks.whole_number("total", total, high=checks.INT32_MAX if pairs else 0)
+    _check_count(total)
+    return np.sort(random.integers(max(1, pairs), size=total))
 
 
 def _by_probability(random: np.random.Generator, pairs: int, probability: Any) -> np.ndarray:

@@ -96,16 +96,23 @@ class Edges(Wiring):
     s is sender k × sources + s. The edges of sender i are those from `offsets[i]` up to `offsets[i + 1]`.
     """
 
-    pre: Any  # each edge's sender
+    pre: Any  # each edge's sender or, with `lag`, its source
     post: Any
     offsets: Any
     targets: int = static()
     taps: Any = None
+    lag: Any = None  # each edge's k, where the projection has that array anyway: a list of senders would be a copy
+    sources: int = static(default=0)  # needed only with `lag`
 
     kind = "edges"
     weight_rank = 1
     prefers_float = False
     products_at_once = 2**24  # of an edge and a signal, that may be held in memory
+
+    @property
+    def senders(self) -> Any:
+        """Each edge's sender."""
+        return senders_of(self.pre, self.lag, self.sources)
 
     @staticmethod
     def of(pre: Any, post: Any, senders: int, targets: int, fan_in: int, route: str) -> "Edges":
@@ -137,8 +144,9 @@ class Edges(Wiring):
             return jnp.zeros(self.result_shape(signal), weights.dtype)
         flat = signal.reshape(-1, signal.shape[-1])
         rows = flat if self.taps is None else self.tapped_rows(signal)
-        pre = jnp.asarray(self.pre)
-        edges = evolve(self, post=jnp.where((pre >= 0) & (pre < len(self.offsets) - 1), self.post, -1))
+        pre = jnp.asarray(self.senders)
+        post = jnp.where((pre >= 0) & (pre < len(self.offsets) - 1), self.post, -1)
+        edges = evolve(self, pre=pre, post=post, lag=None)
         turns = min(len(rows), -(-len(rows) * len(weights) // self.products_at_once))
         padded = jnp.pad(rows, ((0, -len(rows) % turns), (0, 0))).reshape(turns, -1, rows.shape[1])
         totals = lax.map(jax.checkpoint(lambda rows: edges.sum_edges(flat, rows, weights)), padded)
@@ -146,7 +154,7 @@ class Edges(Wiring):
 
     def sum_edges(self, flat: Array, rows: Array, weights: Array) -> Array:
         """[rows, targets] for some rows of the `flat` signal or, with taps, for some of its `tapped_rows`."""
-        pre, sources = jnp.asarray(self.pre), flat.shape[-1]
+        pre, sources = jnp.asarray(self.senders), flat.shape[-1]
         # With the rows on the last axis, an edge moves one run of memory.
         heard = rows.T[pre] if self.taps is None else flat[rows.T[pre // sources], (pre % sources)[:, None]]
         return jax.ops.segment_sum(heard.astype(weights.dtype) * weights[:, None], self.post, self.targets).T
@@ -158,6 +166,11 @@ class Edges(Wiring):
     def largest_heard(self, values: Array) -> Array:
         largest = super().largest_heard(values)
         return largest if self.taps is None else largest[self.taps].max(1)
+
+
+def senders_of(pre: Any, lag: Any, sources: int) -> Any:
+    """The senders of edges from the sources `pre`. `lag` numbers their delays, or is None if there is only one."""
+    return pre if lag is None else lag.astype(np.int32) * sources + pre
 
 
 def power_of_two(count: int, least: int) -> int:
