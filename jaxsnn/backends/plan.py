@@ -14,7 +14,7 @@ from jaxsnn._util import memory
 from jaxsnn.backends.job import Job, ProjectionFacts
 from jaxsnn.network.schedule import block_length
 
-# When a kernel repays compiling it, which takes about as long as XLA's compilation and is never cached on disk.
+# When a kernel repays compiling it, which takes about as long as XLA's compilation.
 LONG_RUN = 2**18  # neuron-steps
 LONG_DELIVERY = 2**19  # synapses that XLA would visit
 CONVOLUTION_FAN_IN = 9  # at least so many are taken to reach each target of a convolution
@@ -26,6 +26,7 @@ LONGEST_DELAY, LONGEST_DELAY_BY_NAME = 8, 64  # it moves a source's whole past a
 CACHED_WEIGHTS = 2**15  # within a core's cache, adding a row per spike never loses much to a matrix product
 FEW_WEIGHTS = 2**11  # cost little even if every source is active
 CHANNELS_PER_TARGET = 4  # beyond this, an input that all copies share costs more than the neurons that it drives
+INLINED_ARRAYS = 192  # in a kernel with more, each stage is a function of its own, which is far quicker to compile
 LONGEST_SUM = 2048  # steps of one call: it adds them one by one, and a float32 total would drift
 TRACED_BUFFERS, HOST_BUFFERS = 2**26, 2**24  # bytes of inputs and recordings in one call
 BUFFERS_PER_STATE = 3  # or so many times a large state, since each call copies that

@@ -3,7 +3,7 @@
 import functools
 import mmap
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +59,12 @@ def as_index(value: Index) -> Any:
 class Code(ir.IRBuilder):
     """The body of a function, as it is written."""
 
+    @classmethod
+    def of_function(cls, module: Any, name: str, returns: Any, pointers: int = 1) -> tuple[Any, ...]:
+        """The empty body of a new function of so many pointers, and those pointers."""
+        function = ir.Function(module, ir.FunctionType(returns, [POINTER] * pointers), name)
+        return cls(function.append_basic_block()), *function.args
+
     def variable(self, initial: Any) -> Any:
         """A variable for `load` and `store`, which LLVM keeps in a register."""
         with self.goto_entry_block():
@@ -85,6 +91,10 @@ class Code(ir.IRBuilder):
             current = self.load(counter)
             yield current
             self.store(self.add(current, INDEX(stride)), counter)
+
+    def times(self, count: Index) -> AbstractContextManager[Any]:
+        """`range(count)`, with no loop around a single turn."""
+        return nullcontext(0) if isinstance(count, int) and count == 1 else self.range(count)
 
     def split(self, items: Index, part: Any, parts: Any) -> AbstractContextManager[Any]:
         """A loop over one of so many equal parts of the items."""
@@ -133,7 +143,8 @@ class Code(ir.IRBuilder):
 
     def at(self, pointer: Any, count: Index, size: int = 1) -> Any:
         """The address `count` × `size` bytes on."""
-        return self.gep(pointer, [self.mul(as_index(count), INDEX(size))], source_etype=BYTE)
+        offset = INDEX(count * size) if isinstance(count, int) else count if size == 1 else self.mul(count, INDEX(size))
+        return self.gep(pointer, [offset], source_etype=BYTE)
 
     def read(self, pointer: Any, start: Index, dtype: np.dtype, lanes: int) -> Any:
         stored = ir.VectorType(BYTE, lanes) if dtype == bool else vector_type(dtype, lanes)

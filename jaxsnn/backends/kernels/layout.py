@@ -27,6 +27,7 @@ class Memory:
     job: Any
     jobs: Any
     fault: Any  # on a CPU, a word that fails the call if it is set
+    subroutines: dict[Any, tuple[Any, int]] | None = None  # if stages are functions: each, and its working bytes
 
     def __init__(self, code: Code, device: Device, pointer: Any) -> None:
         self.code, self.device, self.pointer, self.size = code, device, pointer, 0

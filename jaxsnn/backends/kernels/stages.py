@@ -53,4 +53,7 @@ def _stages(rows: list[Row]) -> Iterator[list[Row]]:
         stage = next((group for group in waiting if ready(group) == group), None) or max(map(ready, waiting), key=len)
         yield stage
         left.difference_update(stage)
-        waiting = [rest for group in waiting if (rest := [row for row in group if row in left])]
+        number = next(number for number, group in enumerate(waiting) if stage[0] in group)
+        waiting[number] = [row for row in waiting[number] if row in left]
+        if not waiting[number]:
+            del waiting[number]

@@ -1,5 +1,6 @@
 """The CPU as a device for kernels."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from jaxsnn.backends.kernels import elementwise
 from jaxsnn.backends.kernels.code import INDEX, Place
 from jaxsnn.backends.kernels.cpu import events, loading, transposed
 from jaxsnn.backends.kernels.cpu.handler import write_handler
+from jaxsnn.backends.kernels.cpu.subroutines import Stage, emit_call
 from jaxsnn.backends.kernels.device import Device, Launch, Team, Work
 from jaxsnn.backends.kernels.layout import Memory
 from jaxsnn.backends.kernels.rows import ELEMENTWISE, Row
@@ -53,21 +55,17 @@ class Cpu(Device):
         team: Team,
     ) -> None:
         code = memory.code
+        emit = _emit_stage if memory.subroutines is None else functools.partial(emit_call, _emit_stage)
         for stage in stages:
-            if (row := stage[0]).op in _TRANSPOSED:
+            used = {each: places[each] for row in stage for each in (*row.args, row) if each in places}
+            if stage[0].op in _TRANSPOSED:
                 for size in sorted(team.sizes):
                     with code.if_then(code.icmp_signed("==", team.count, INDEX(size))):
-                        _TRANSPOSED[row.op](code, row, places, size)
+                        emit(memory, Stage(stage, used, replaced, size))
                 continue
-            used = [each for member in stage for each in (*member.args, member) if each in places]
-            with code.range(team.count) as sample:
-                addresses = {each: code.at(places[each].pointer, sample, places[each].stride) for each in used}
-                if row.op in ELEMENTWISE:
-                    elementwise.emit_pass(code, stage, addresses, replaced)
-                elif row.op in _BY_EVENTS:
-                    _BY_EVENTS[row.op](memory, row, addresses)
-                else:
-                    elementwise.emit_reduction(code, row, addresses)
+            with code.times(team.count) as sample:
+                own = {each: Place(code.at(place.pointer, sample, place.stride)) for each, place in used.items()}
+                emit(memory, Stage(stage, own, replaced))
 
     def launch(self, launch: Launch, arrays: Sequence[Array], target: Target) -> Sequence[Array]:
         handler = write_handler(self, launch, len(arrays))
@@ -78,3 +76,15 @@ class Cpu(Device):
         memory = jax.ShapeDtypeStruct((handler.shared_bytes + threads * handler.thread_bytes,), np.uint8)
         kernel = jax.ffi.ffi_call(loading.TARGET, [*launch.results, memory], input_output_aliases=dict(launch.reused))
         return kernel(*arrays, launch.numbers(threads), key=np.int64(claim.key))[:-1]
+
+
+def _emit_stage(memory: Memory, stage: Stage) -> None:
+    code, row, addresses = memory.code, stage.rows[0], {each: place.pointer for each, place in stage.places.items()}
+    if row.op in ELEMENTWISE:
+        elementwise.emit_pass(code, stage.rows, addresses, stage.replaced)
+    elif row.op in _BY_EVENTS:
+        _BY_EVENTS[row.op](memory, row, addresses)
+    elif row.op in _TRANSPOSED:
+        _TRANSPOSED[row.op](code, row, stage.places, stage.samples)
+    else:
+        elementwise.emit_reduction(code, row, addresses)

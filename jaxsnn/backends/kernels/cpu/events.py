@@ -21,12 +21,18 @@ Addresses = Mapping[Row, Any]
 
 
 class Events:
-    """The non-zero entries of the `signal` at an address, listed in order, for a product in `dtype`."""
+    """The non-zero entries of the `signal` at an address, listed in order, for a product in `dtype`.
 
-    def __init__(self, memory: Memory, signal: Row, address: Any, dtype: np.dtype) -> None:
+    With `taps`, the address has many rows of signal. The taps are the address and the count of the numbers of those
+    that are listed, as if they followed each other.
+    """
+
+    def __init__(
+        self, memory: Memory, signal: Row, address: Any, dtype: np.dtype, taps: tuple[Any, int] = (None, 1)
+    ) -> None:
         self.code = code = memory.code
-        self.signal, self.address, self.dtype = signal, address, dtype
-        self.positions = memory.take(self.signal.width * _POSITION_BYTES).pointer
+        self.signal, self.address, self.dtype, self.taps = signal, address, dtype, taps[0]
+        self.positions = memory.take(taps[1] * signal.width * _POSITION_BYTES).pointer
         count = code.variable(INDEX(0))
 
         def any_left(bits: Any) -> Any:
@@ -38,12 +44,15 @@ class Events:
             code.store(code.add(number, code.zext(any_left(bits), INDEX)), count)
             code.store(code.and_(word, code.sub(word, INDEX(1))), bits)
 
-        for vectors in code.blocks(self.signal.width, INDEX.width):
-            first = vectors[0][0]
-            bits = code.variable(functools.reduce(code.or_, (self._bits(first, *vector) for vector in vectors)))
-            take_lowest(first, bits)  # most words have one event or none, and then no branch is mispredicted
-            with code.repeat(functools.partial(any_left, bits)):
-                take_lowest(first, bits)
+        with code.times(taps[1]) as tap:
+            row = self._row(tap)
+            for vectors in code.blocks(signal.width, INDEX.width):
+                first = vectors[0][0]
+                bits = code.variable(functools.reduce(code.or_, (self._bits(row, first, *each) for each in vectors)))
+                start = code.flat(as_index(tap), signal.width, first)
+                take_lowest(start, bits)  # most words have one event or none, and then no branch is mispredicted
+                with code.repeat(functools.partial(any_left, bits)):
+                    take_lowest(start, bits)
         self.count = code.load(count)
 
     def source(self, number: Any) -> Any:
@@ -51,11 +60,18 @@ class Events:
 
     def add(self, total: Any, source: Any, weights: Any) -> Any:
         """total + the source's value × weights"""
-        return add_event(self.code, total, weights, self.dtype, self.address, source, self.signal.dtype)
+        code, row, width = self.code, self.address, INDEX(self.signal.width)
+        if self.taps is not None:
+            row, source = self._row(code.udiv(source, width)), code.urem(source, width)
+        return add_event(code, total, weights, self.dtype, row, source, self.signal.dtype)
 
-    def _bits(self, first: Any, start: Any, lanes: int) -> Any:
+    def _row(self, tap: Index) -> Any:
+        number = 0 if self.taps is None else self.code.read_index(self.taps, tap)
+        return self.code.at(self.address, number, self.signal.width * self.signal.dtype.itemsize)
+
+    def _bits(self, row: Any, first: Any, start: Any, lanes: int) -> Any:
         code, dtype = self.code, self.signal.dtype
-        active = convert(code, code.read(self.address, start, dtype, lanes), dtype, np.dtype(bool))
+        active = convert(code, code.read(row, start, dtype, lanes), dtype, np.dtype(bool))
         return code.shl(code.zext(code.bitcast(active, ir.IntType(lanes)), INDEX), code.sub(start, first))
 
 
@@ -95,12 +111,14 @@ def emit_by_edges(memory: Memory, row: Row, addresses: Addresses) -> None:
 
 
 def emit_by_taps(memory: Memory, row: Row, addresses: Addresses) -> None:
-    """The same as a loop over the delays, each of which finds its signal among the rows of a ring."""
-    code, (ring, taps) = memory.code, row.args[3:]
-    code.clear(addresses[row], row.width * row.dtype.itemsize)
-    with code.range(taps.width) as delay:
-        signal = code.at(addresses[ring], code.read_index(addresses[taps], delay), ring.width * ring.dtype.itemsize)
-        _add_to_targets(memory, row, addresses, Events(memory, ring, signal, row.dtype), delay)
+    """The same for delays that each find their signal among the rows of a ring.
+
+    All their events make one list, so that edges can be fetched ahead even where each delay has only a few.
+    """
+    ring, taps = row.args[3:]
+    memory.code.clear(addresses[row], row.width * row.dtype.itemsize)
+    events = Events(memory, ring, addresses[ring], row.dtype, (addresses[taps], taps.width))
+    _add_to_targets(memory, row, addresses, events, 0)
 
 
 def emit_edges_outer(memory: Memory, row: Row, addresses: Addresses) -> None:
@@ -116,7 +134,7 @@ def emit_edges_outer(memory: Memory, row: Row, addresses: Addresses) -> None:
             code.write(events.add(total, source, cotangent), addresses[row], edge, dtype)
 
 
-def _add_to_targets(memory: Memory, row: Row, addresses: Addresses, events: Events, delay: Index) -> None:
+def _add_to_targets(memory: Memory, row: Row, addresses: Addresses, events: Events, delay: int) -> None:
     code, dtype, weights = memory.code, row.dtype, addresses[row.args[0]]
     with _each_edge(events, delay, row, addresses, weights) as (source, edge, target):
         total, weight = code.read(addresses[row], target, dtype, 1), code.read(weights, edge, dtype, 1)
@@ -124,10 +142,10 @@ def _add_to_targets(memory: Memory, row: Row, addresses: Addresses, events: Even
 
 
 @contextmanager
-def _each_edge(events: Events, delay: Index, row: Row, addresses: Addresses, weights: Any) -> Iterator[Any]:
+def _each_edge(events: Events, delay: int, row: Row, addresses: Addresses, weights: Any) -> Iterator[Any]:
     """A loop over the edges that carry the events at one delay. It gives each one's source, position and target."""
     code, post = events.code, addresses[row.args[1]]
-    offsets = code.at(addresses[row.args[2]], code.mul(as_index(delay), INDEX(events.signal.width)), 4)
+    offsets = code.at(addresses[row.args[2]], delay * events.signal.width, 4)
     targets = row.args[0].width if row.op == "edges_outer" else row.width
 
     def ahead(number: Any, distance: int) -> Any:

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from jaxsnn.backends.kernels.code import BYTE, INDEX, POINTER, Code
+from jaxsnn.backends.kernels.code import BYTE, INDEX, POINTER, Code, Index
 from jaxsnn.backends.kernels.cpu import ffi
 from jaxsnn.backends.kernels.device import Device, Launch, unpacked
 from jaxsnn.backends.kernels.layout import Memory, spaced
+from jaxsnn.backends.plan import INLINED_ARRAYS
 
 # Byte offsets of what the threads share. It is at the start of the working memory, since XLA's call frame is gone
 # once the handler has returned.
@@ -38,7 +39,7 @@ class Handler(NamedTuple):
 
 def write_handler(device: Device, launch: Launch, arguments: int) -> Handler:
     """The kernel of a launch with so many arguments."""
-    code, shared = _function(ir.Module(), "task", ir.VoidType())
+    code, shared = Code.of_function(ir.Module(), "task", ir.VoidType())
     code.function.attributes.add("noinline")
     count = arguments + (results := len(launch.results))
     *buffers, numbers = (_field(code, shared, _BUFFERS + 8 * number) for number in range(count + 1))
@@ -48,6 +49,7 @@ def write_handler(device: Device, launch: Launch, arguments: int) -> Handler:
     code.prefer_huge_pages(own, thread_bytes)
     memory = Memory(code, device, own)
     memory.fault = code.at(shared, _FAULT)
+    memory.subroutines = {} if count > INLINED_ARRAYS else None
     launch.emit_jobs(memory, buffers, numbers, thread)
     ended = code.add(_count_one(code, shared, _ENDED), INDEX(1))
     with code.if_then(code.and_(code.icmp_signed("==", ended, threads), code.icmp_signed(">", threads, INDEX(1)))):
@@ -62,10 +64,10 @@ def write_dispatcher(slot_type: int) -> str:
 
     `slot_type` is the address of the number by which XLA knows a `Slot`.
     """
-    code, slot = _function(ir.Module(), "release", ir.VoidType())
+    code, slot = Code.of_function(ir.Module(), "release", ir.VoidType())
     _count_one(code, slot, Slot.released.offset)
     code.ret_void()
-    code, frame = _function(code.module, "execute", POINTER)
+    code, frame = Code.of_function(code.module, "execute", POINTER)
     _answer_version_request(code, frame)
     api, context = (_field(code, frame, field.offset) for field in (ffi.Frame.api, ffi.Frame.ctx))
     type_id = code.inttoptr(INDEX(slot_type), POINTER)
@@ -78,12 +80,16 @@ def write_dispatcher(slot_type: int) -> str:
 
 
 def _write_start(task: Any, arguments: int, results: int, thread_bytes: int) -> None:
-    code, frame = _function(task.module, "handler", POINTER)
-    *reads, numbers = _addresses(code, frame, ffi.Frame.args.offset + ffi.Arguments.args.offset, arguments + 1)
-    *writes, shared = _addresses(code, frame, ffi.Frame.rets.offset + ffi.Results.rets.offset, results + 1)
+    code, frame = Code.of_function(task.module, "handler", POINTER)
+    reads = _field(code, frame, ffi.Frame.args.offset + ffi.Arguments.args.offset)
+    writes = _field(code, frame, ffi.Frame.rets.offset + ffi.Results.rets.offset)
+    numbers, shared = _data(code, reads, arguments), _data(code, writes, results)
+    for first, buffers, count in (0, reads, arguments), (arguments, writes, results):
+        with code.range(count) as number:
+            code.store(_data(code, buffers, number), code.at(code.at(shared, _BUFFERS + 8 * first), number, 8))
     api, context = (_field(code, frame, field.offset) for field in (ffi.Frame.api, ffi.Frame.ctx))
     fields = {_API: api, _STARTED: INDEX(0), _ENDED: INDEX(0), _FAULT: INDEX(0), _THREAD_BYTES: INDEX(thread_bytes)}
-    fields |= {_BUFFERS + 8 * number: buffer for number, buffer in enumerate([*reads, *writes, numbers])}
+    fields[_BUFFERS + 8 * (arguments + results)] = numbers
     for offset, value in fields.items():
         code.store(value, code.at(shared, offset))
     (threads,) = unpacked(code, numbers, 1)
@@ -129,12 +135,6 @@ def _answer_version_request(code: Code, frame: Any) -> None:
             code.ret(POINTER(None))
 
 
-def _function(module: Any, name: str, returns: Any) -> tuple[Code, Any]:
-    """The empty body of a function of one pointer, and that pointer."""
-    function = ir.Function(module, ir.FunctionType(returns, [POINTER]), name)
-    return Code(function.append_basic_block()), function.args[0]
-
-
 def _count_one(code: Code, structure: Any, offset: int) -> Any:
     """Add one, and give the count before. Whoever counts later sees all that this thread wrote."""
     return code.atomic_rmw("add", code.at(structure, offset), INDEX(1), "acq_rel")
@@ -148,6 +148,6 @@ def _field(code: Code, structure: Any, offset: int, kind: Any = POINTER) -> Any:
     return code.load(code.at(structure, offset), typ=kind)
 
 
-def _addresses(code: Code, frame: Any, offset: int, count: int) -> list[Any]:
-    buffers = _field(code, frame, offset)
-    return [_field(code, _field(code, buffers, 8 * number), ffi.Buffer.data.offset) for number in range(count)]
+def _data(code: Code, buffers: Any, number: Index) -> Any:
+    """The address of the data of one of XLA's buffers."""
+    return _field(code, code.load(code.at(buffers, number, 8), typ=POINTER), ffi.Buffer.data.offset)

@@ -14,10 +14,12 @@ import jax
 from llvmlite import binding
 
 from jaxsnn.backends.kernels.code import optimized, processor_features
-from jaxsnn.backends.kernels.cpu import ffi
+from jaxsnn.backends.kernels.cpu import disk_cache, ffi
 from jaxsnn.backends.kernels.cpu.handler import Slot, write_dispatcher
 
 TARGET = "jaxsnn_kernel"
+# What the machine code depends on, beside the source. Several machines may share one cache.
+_COMPILER = binding.llvm_version_info, binding.get_process_triple(), binding.get_host_cpu_name(), processor_features()
 
 
 class Claim:
@@ -39,10 +41,11 @@ _lock = threading.Lock()
 
 def load(source: str) -> Claim:
     """Compile the LLVM IR of a kernel, unless it is loaded already."""
-    claim = Claim(int.from_bytes(hashlib.sha256(source.encode()).digest()[:8], signed=True))
+    digest = hashlib.sha256(f"{_COMPILER}\0{source}".encode()).digest()
+    claim = Claim(int.from_bytes(digest[:8], signed=True))
     with _lock:
         if claim.key not in _kernels:
-            engine = _compile(source)
+            engine = _link(disk_cache.cached(f"{TARGET}-{digest.hex()}", lambda: _compile(source)))
             _kernels[claim.key] = _Kernel(engine, Slot(engine.get_function_address("handler")), weakref.WeakSet())
         _kernels[claim.key].claims.add(claim)
     free_unused()
@@ -72,10 +75,19 @@ def _instantiate(pointer: Any) -> int | None:
     return ffi.ask(frame, "State_Set", ctx=frame.ctx, stage=ffi.INSTANTIATE, **state)
 
 
-def _compile(source: str) -> Any:
+def _machine() -> Any:
     target = binding.Target.from_triple(binding.get_process_triple())
-    machine = target.create_target_machine(binding.get_host_cpu_name(), processor_features(), jit=True)
-    engine = binding.create_mcjit_compiler(optimized(source, machine), machine)
+    return target.create_target_machine(binding.get_host_cpu_name(), processor_features(), jit=True)
+
+
+def _compile(source: str) -> bytes:
+    machine = _machine()
+    return machine.emit_object(optimized(source, machine))
+
+
+def _link(object_code: bytes) -> Any:
+    engine = binding.create_mcjit_compiler(binding.parse_assembly("", binding.create_context()), _machine())
+    engine.add_object_file(binding.ObjectFileRef.from_data(object_code))
     engine.finalize_object()
     return engine
 
@@ -98,5 +110,5 @@ def _register() -> None:
 _slot_type = ctypes.c_int64(0)  # XLA fills in the number of the type
 binding.initialize_native_target()
 binding.initialize_native_asmprinter()
-_dispatcher = _compile(write_dispatcher(ctypes.addressof(_slot_type)))
+_dispatcher = _link(_compile(write_dispatcher(ctypes.addressof(_slot_type))))
 _register()
