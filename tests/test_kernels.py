@@ -11,6 +11,7 @@ import pytest
 
 import jaxsnn as snn
 from jaxsnn.backends.kernels import code
+from jaxsnn.backends.kernels.cpu import handler
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="kernels are for the CPU")
 STEPS = 23
@@ -220,6 +221,52 @@ def test_a_run_that_is_large_enough_for_threads_and_strips_equals_that_of_xla(lo
         return jax.jit(jax.vmap(run, (axes,)))(nets)
 
     np.testing.assert_array_equal(counts("kernel"), counts("xla"))
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "sources", "targets", "most"),
+    [("float64", 333, 131, 1), ("float32", 64, 515, 1), ("Q16.16", 700, 50, 1), ("float32", 129, 257, 3)],
+)
+def test_a_large_matrix_by_events_equals_the_product_of_numpy(arithmetic, sources, targets, most):
+    """The weights are whole sixteenths, so every sum is exact. Half of the samples have one spike or none."""
+    r = np.random.default_rng(sources)
+    weights = r.integers(-16, 16, (2, sources, targets)) / 16
+    x = r.integers(0, most + 1, (6, 100, sources)) * (r.random((6, 100, sources)) < r.random((6, 100, 1)) ** 2)
+    x = np.concatenate([x[:3].clip(0, 1), x[3:]]).astype(np.uint8)
+    populations = {"relay": snn.LIF(sources, decay=0.0, max_spikes=most), "out": snn.Leaky(targets, decay=0.0)}
+    relay = snn.Sparse("input", "relay", np.arange(sources), np.arange(sources), 1.0)
+    nets = [snn.Network(populations, {"in": relay, "w": snn.Dense("relay", "out", each)}) for each in weights]
+    nets = [snn.quantize(net, arithmetic) for net in nets] if arithmetic == "Q16.16" else nets
+    expected = x[None] @ weights[:, None] * (2**16 if arithmetic == "Q16.16" else 1)
+
+    def run(net, x, **options):
+        return by_kernel(net, x, arithmetic, record="out.v", **options).traces["out.v"]
+
+    assert "w" in snn.explain(nets[0], x, arithmetic, backend="kernel").events
+    np.testing.assert_array_equal(run(nets[0], x), expected[0])
+    np.testing.assert_array_equal(run(nets[0], x[5], chunk=2), expected[0, 5])
+    with jax.enable_x64(arithmetic == "float64"):
+        over_both = jax.vmap(jax.vmap(run, (None, 0)), (0, None))
+        np.testing.assert_array_equal(over_both(jax.tree.map(lambda *x: np.stack(x), *nets), x), expected)
+
+
+def test_a_network_of_many_populations_and_its_gradients_equal_those_of_xla(monkeypatch):
+    monkeypatch.setattr(handler, "INLINED_ARRAYS", 0)
+    r, sizes = np.random.default_rng(0), [9, 9, 9, 9, 20, 9]
+    populations = {f"p{n}": snn.LIF(size, reset=("zero", "subtract")[n == 2]) for n, size in enumerate(sizes)}
+    projections = {
+        f"w{n}": snn.Dense(source, f"p{n}", r.normal(0.15, 0.3, (sizes[n - 1], sizes[n])), n % 2)
+        for n, source in enumerate(["input", *list(populations)[:-1]])
+    }
+    net, x = snn.Network(populations, projections), r.random((7, STEPS, 9)) < 0.4
+
+    def loss(params, backend):
+        counts = snn.simulate(net.with_params(params), x, backend=backend).counts
+        return counts["p5"].sum(), counts
+
+    found, expected = (jax.grad(loss, has_aux=True)(net.params(), backend) for backend in ("kernel", "xla"))
+    assert expected[1]["p5"].sum() > 0
+    assert_close(found, expected)
 
 
 def test_a_signed_zero_keeps_its_sign():

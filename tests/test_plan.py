@@ -41,11 +41,11 @@ def has_kernel(function, *arguments):
     ("net", "x", "options", "one_kernel", "populations", "events", "reason"),
     [
         (network(), SHORT, {}, False, (), (), "would not repay compiling"),
-        (network(), SHORT, {"backend": "kernel"}, False, ("n",), ("loop",), "a matrix of over"),
+        (network(), SHORT, {"backend": "kernel"}, False, ("n",), ("in", "loop"), "a matrix of over"),
         (network(), LONG, {"backend": "xla"}, False, (), (), "was asked for"),
         (network(inputs=100), LONG[..., :100], {}, True, ("n",), ("in", "loop"), "stays in a core's cache"),
         (network(20, inputs=100), LONG[..., :100], {}, False, ("n",), ("loop",), "a delay of over 8 steps"),
-        (network(model=WinnerTakesAll), LONG, {}, False, (), ("loop",), "cumsum, which kernels lack"),
+        (network(model=WinnerTakesAll), LONG, {}, False, (), ("in", "loop"), "cumsum, which kernels lack"),
         (network(), LONG, {"under": "grad"}, True, ("n",), ("in", "loop"), "kernel, by events"),
     ],
 )

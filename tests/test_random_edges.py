@@ -37,6 +37,8 @@ def test_edges_are_allowed_distinct_and_sorted(pre, post, target, self_connectio
         assert p.order is None
     with pytest.raises(ValueError, match="in_degree"):
         draw(in_degree=most + 1)
+    drawn = pairs(draw(total=40 * len(allowed)))
+    assert (len(drawn), drawn, set(drawn)) == (40 * len(allowed), sorted(drawn), set(allowed))
 
 
 def test_every_graph_has_the_probability_that_its_rule_gives():
@@ -51,6 +53,9 @@ def test_every_graph_has_the_probability_that_its_rule_gives():
     seen = graphs(4, range(1, 3), in_degree=2, self_connections=False)
     assert len(seen) == 9
     assert stats.chisquare(list(seen.values())).pvalue > 0.01
+    seen = graphs(2, 2, total=2, self_connections=False)
+    assert len(seen) == 3
+    assert stats.chisquare(list(seen.values()), [375 * len(set(graph)) for graph in seen]).pvalue > 0.01
 
 
 def test_a_seed_repeats_and_serves_several_projections():
@@ -62,7 +67,8 @@ def test_a_seed_repeats_and_serves_several_projections():
 
     first = draw(delay=delay)
     weighted = draw(delay=delay, weights=lambda random, pre, post: pre - post + random.random(len(pre)), port="x")
-    assert pairs(first) == pairs(weighted) == pairs(draw())
+    assert pairs(first) == pairs(weighted) and sorted(pairs(first)) == pairs(draw())
+    assert (np.diff(first.delay) >= 0).all() and first.order is None
     assert (first.delay == weighted.delay).all()
     assert (np.floor(weighted.weights) == first.pre - first.post).all()
     assert weighted.port == "x"
@@ -111,7 +117,7 @@ def test_times_in_ms_mean_the_same_at_every_dt(dt):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: snn.Sparse.random("a", "b", 5, 5, 1.0), "either probability= or in_degree="),
+        (lambda: snn.Sparse.random("a", "b", 5, 5, 1.0), "one of probability="),
         (lambda: snn.Sparse.random("a", "b", 5, 5, 1.0, probability=2), "from 0 to 1"),
         (lambda: snn.Sparse.random("a", "b", [1, 2], 5, 1.0, in_degree=1), "pre is a list"),
         (lambda: snn.Sparse.random("a", "b", 5, range(3, 3), 1.0, in_degree=1), r"post is range\(3, 3\)"),

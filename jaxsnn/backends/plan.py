@@ -33,6 +33,7 @@ BUFFERS_PER_STATE = 3  # or so many times a large state, since each call copies 
 
 # Kernels for parts of the network.
 WEIGHTS_PER_EDGE = 16  # a matrix with fewer non-zeros than one in so many is run as its edges
+BLOCKED_ROWS = 8  # steps × samples of one call that repay copying a large matrix into the cache, block by block
 SMALLEST_BLOCK = 2**11  # neuron-steps of a population that repay a call
 BYTES_PER_THREAD = 2**20  # that a thread must pass over to repay waking it
 
@@ -290,10 +291,14 @@ def _why_not_by_events(job: Job, p: ProjectionFacts) -> str | None:
         return "it has a product of its own" if p.weights else "there is none"
     if p.kind == "plastic" and job.differentiated:
         return "its kernel has no derivative"
-    if p.kind == "convolution" and p.route == "auto" and p.real:
+    if p.route not in ("auto", "events"):
+        return "its route asks for that"
+    if p.kind in ("matrix", "convolution") and p.route == "auto" and p.real:
         return "its source sends real values, which have no zeros to skip"
-    if p.route != "events" and (p.kind == "matrix" or p.route != "auto"):
-        return "a matrix product is quicker unless few sources fire" if p.route == "auto" else "its route asks for that"
+    if p.kind == "matrix" and p.route == "auto":
+        if job.differentiated or p.weights <= CACHED_WEIGHTS:
+            return f"a matrix product is quicker {'for gradients' if job.differentiated else 'at this size'}"
+        return _why_short(job)
     if job.request.backend == "kernel" or job.active_set:
         return None
     if job.differentiated and job.steps < SHORTEST_TRACED_RUN and p.kind != "convolution":

@@ -90,9 +90,7 @@ class _Writer:
         steps, interval = self.steps, self.interval
         jax.tree.map(lambda array, pointer: code.clear(pointer, array.bytes), layout.gradients.shared, self.totals)
         with self.memory.own_items(layout.teams) as number:
-            first, stop = (
-                code.sdiv(code.flat(number, layout.samples, INDEX(x)), INDEX(layout.teams)) for x in (0, layout.samples)
-            )
+            first, stop = code.part(layout.samples, number, INDEX(layout.teams))
             team = Team(code.sub(stop, first), layout.sizes)
             emit_step(self.memory, reading(code, carry, self.last, first), filling(self.cotangents), team)
             with code.countdown(code.add(code.sdiv(code.sub(steps, INDEX(1)), interval), INDEX(1))) as number_kept:

@@ -98,8 +98,12 @@ class Code(ir.IRBuilder):
 
     def split(self, items: Index, part: Any, parts: Any) -> AbstractContextManager[Any]:
         """A loop over one of so many equal parts of the items."""
-        start, stop = (self.sdiv(self.mul(self.add(part, INDEX(end)), as_index(items)), parts) for end in (0, 1))
+        start, stop = self.part(items, part, parts)
         return self.range(stop, start=start)
+
+    def part(self, items: Index, part: Any, parts: Any) -> list[Any]:
+        """Where one of so many equal parts of the items starts, and where it stops."""
+        return [self.sdiv(self.mul(self.add(part, INDEX(end)), as_index(items)), parts) for end in (0, 1)]
 
     @contextmanager
     def edges_of(
@@ -112,6 +116,22 @@ class Code(ir.IRBuilder):
             # An index that was traced has never been checked, and may point anywhere.
             with self.if_then(self.icmp_unsigned("<", target, INDEX(targets)), likely=True):
                 yield edge, target
+
+    @contextmanager
+    def each_bit(self, mask: Any) -> Iterator[Any]:
+        """A loop over the positions of the bits that are set, from the lowest."""
+        bits = self.variable(mask)
+        with self.repeat(lambda: self.any_bit(bits)):
+            yield self.pop_lowest_bit(bits)
+
+    def any_bit(self, variable: Any) -> Any:
+        return self.icmp_unsigned("!=", self.load(variable), INDEX(0))
+
+    def pop_lowest_bit(self, variable: Any) -> Any:
+        """Clear the lowest bit that is set, and give its position."""
+        word = self.load(variable)
+        self.store(self.and_(word, self.sub(word, INDEX(1))), variable)
+        return self.cttz(word, BIT(0))
 
     @contextmanager
     def countdown(self, stop: Index) -> Iterator[Any]:

@@ -13,7 +13,7 @@ def apply(code: Code, op: str, args: list[Any], dtype: np.dtype, result: np.dtyp
     """`dtype` is that of the last argument. `table` is the row's value, which only "lookup" has."""
     first, last = args[0], args[-1]
     if op in COMPARISONS:
-        return _compare(code, COMPARISONS[op], first, last, dtype)
+        return compare(code, COMPARISONS[op], first, last, dtype)
     match op:
         case "copy":
             return first
@@ -24,8 +24,8 @@ def apply(code: Code, op: str, args: list[Any], dtype: np.dtype, result: np.dtyp
         case "select_n":
             return code.select(first, last, args[1])
         case "max" | "min":
-            wins = _compare(code, ">" if op == "max" else "<", first, last, dtype)
-            return code.select(code.or_(wins, _compare(code, "!=", first, first, dtype)), *args)  # NaN spreads
+            wins = compare(code, ">" if op == "max" else "<", first, last, dtype)
+            return code.select(code.or_(wins, compare(code, "!=", first, first, dtype)), *args)  # NaN spreads
         case "fma" | "abs" | "round":
             return code.intrinsic({"fma": "fmuladd", "abs": "fabs", "round": "roundeven"}[op], *args)
         case "clz":
@@ -46,7 +46,7 @@ def apply(code: Code, op: str, args: list[Any], dtype: np.dtype, result: np.dtyp
 def convert(code: Code, vector: Any, old: np.dtype, new: np.dtype) -> Any:
     kind = vector_type(new, vector.type.count)
     if new == bool and old != bool:
-        return _compare(code, "!=", vector, vector.type(None), old)
+        return compare(code, "!=", vector, vector.type(None), old)
     if kind == vector.type:
         return vector
     if old.kind == "f" and new.kind == "f":
@@ -58,7 +58,7 @@ def convert(code: Code, vector: Any, old: np.dtype, new: np.dtype) -> Any:
         whole = (code.fptosi if new.kind == "i" else code.fptoui)(vector, kind)
         whole = code.select(code.fcmp_ordered(">=", vector, vector.type(float(ends.max))), kind(int(ends.max)), whole)
         whole = code.select(code.fcmp_ordered("<=", vector, vector.type(float(ends.min))), kind(int(ends.min)), whole)
-        return code.select(_compare(code, "!=", vector, vector, old), kind(None), whole)
+        return code.select(compare(code, "!=", vector, vector, old), kind(None), whole)
     return (code.trunc if new.itemsize < old.itemsize else code.sext if old.kind == "i" else code.zext)(vector, kind)
 
 
@@ -79,7 +79,7 @@ def saturated(code: Code, total: Any, limits: tuple[int, int] | None) -> Any:
     return total
 
 
-def _compare(code: Code, relation: str, a: Any, b: Any, dtype: np.dtype) -> Any:
+def compare(code: Code, relation: str, a: Any, b: Any, dtype: np.dtype) -> Any:
     if dtype.kind == "f":
         return (code.fcmp_unordered if relation == "!=" else code.fcmp_ordered)(relation, a, b)
     return (code.icmp_signed if dtype.kind == "i" else code.icmp_unsigned)(relation, a, b)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from jaxsnn.backends.kernels.code import BIT, INDEX, Index, as_index, register_lanes, vector_type
+from jaxsnn.backends.kernels.code import INDEX, Code, Index, as_index, register_lanes, vector_type
 from jaxsnn.backends.kernels.layout import Memory
-from jaxsnn.backends.kernels.operations import add_event, convert, saturated
+from jaxsnn.backends.kernels.operations import add_event, compare, saturated
 from jaxsnn.backends.kernels.rows import Row
 
 _POSITION_BYTES = INDEX.width // 8
@@ -35,23 +35,16 @@ class Events:
         self.positions = memory.take(taps[1] * signal.width * _POSITION_BYTES).pointer
         count = code.variable(INDEX(0))
 
-        def any_left(bits: Any) -> Any:
-            return code.icmp_unsigned("!=", code.load(bits), INDEX(0))
-
         def take_lowest(start: Any, bits: Any) -> None:
-            word, number = code.load(bits), code.load(count)
-            code.store(code.add(start, code.cttz(word, BIT(0))), code.at(self.positions, number, _POSITION_BYTES))
-            code.store(code.add(number, code.zext(any_left(bits), INDEX)), count)
-            code.store(code.and_(word, code.sub(word, INDEX(1))), bits)
+            number = code.load(count)
+            code.store(code.add(number, code.zext(code.any_bit(bits), INDEX)), count)
+            code.store(code.add(start, code.pop_lowest_bit(bits)), code.at(self.positions, number, _POSITION_BYTES))
 
         with code.times(taps[1]) as tap:
-            row = self._row(tap)
-            for vectors in code.blocks(signal.width, INDEX.width):
-                first = vectors[0][0]
-                bits = code.variable(functools.reduce(code.or_, (self._bits(row, first, *each) for each in vectors)))
-                start = code.flat(as_index(tap), signal.width, first)
+            for first, mask in masks(code, self._row(tap), signal.width, signal.dtype):
+                start, bits = code.flat(as_index(tap), signal.width, first), code.variable(mask)
                 take_lowest(start, bits)  # most words have one event or none, and then no branch is mispredicted
-                with code.repeat(functools.partial(any_left, bits)):
+                with code.repeat(functools.partial(code.any_bit, bits)):
                     take_lowest(start, bits)
         self.count = code.load(count)
 
@@ -69,10 +62,17 @@ class Events:
         number = 0 if self.taps is None else self.code.read_index(self.taps, tap)
         return self.code.at(self.address, number, self.signal.width * self.signal.dtype.itemsize)
 
-    def _bits(self, row: Any, first: Any, start: Any, lanes: int) -> Any:
-        code, dtype = self.code, self.signal.dtype
-        active = convert(code, code.read(row, start, dtype, lanes), dtype, np.dtype(bool))
+
+def masks(code: Code, address: Any, width: int, dtype: np.dtype, other_than: int = 0) -> Iterator[tuple[Any, Any]]:
+    """A loop over a signal, 64 entries at a time. It gives their start, and a bit for each other than that value."""
+
+    def bits(first: Any, start: Any, lanes: int) -> Any:
+        entries = code.read(address, start, dtype, lanes)
+        active = compare(code, "!=", entries, entries.type(other_than), dtype)
         return code.shl(code.zext(code.bitcast(active, ir.IntType(lanes)), INDEX), code.sub(start, first))
+
+    for vectors in code.blocks(width, INDEX.width):
+        yield vectors[0][0], functools.reduce(code.or_, (bits(vectors[0][0], *vector) for vector in vectors))
 
 
 def emit_by_events(memory: Memory, row: Row, addresses: Addresses) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsnn.backends.kernels import elementwise, operations
-from jaxsnn.backends.kernels.code import BIT, INDEX, Place, vector_type
+from jaxsnn.backends.kernels.code import INDEX, Place, vector_type
 from jaxsnn.backends.kernels.gpu.crew import WARP, CrewMemory
 from jaxsnn.backends.kernels.rows import ELEMENTWISE, Row
 
@@ -252,12 +252,11 @@ class _Tasks:
     def _each_event(self, signal: Row, first: Any = 0, stride: int = 1) -> Iterator[Any]:
         """A loop over the positions of a signal's non-zero entries, in every `stride`-th word of its mask."""
         code = self.code
-        with code.range(-(-signal.width // WARP), stride, start=first) as number:
-            left = code.variable(code.load(code.at(self.masks[signal], number, 8), typ=INDEX))
-            with code.repeat(lambda: code.icmp_unsigned("!=", code.load(left), INDEX(0))):
-                word = code.load(left)
-                code.store(code.and_(word, code.sub(word, INDEX(1))), left)
-                yield code.flat(number, WARP, code.cttz(word, BIT(0)))
+        with (
+            code.range(-(-signal.width // WARP), stride, start=first) as number,
+            code.each_bit(code.load(code.at(self.masks[signal], number, 8), typ=INDEX)) as bit,
+        ):
+            yield code.flat(number, WARP, bit)
 
     def _plus(self, total: Any, signal: Row, source: Any, weight: Any, dtype: np.dtype) -> Any:
         return operations.add_event(self.code, total, weight, dtype, self.addresses[signal], source, signal.dtype)
