@@ -1,4 +1,4 @@
-"""Each feature through each interface that users call, on networks that nothing was tuned to.
+"""Each feature through each interface that users call.
 
 python benchmarks/interfaces.py [library] [files] [commands] [experiments]
 """

@@ -21,6 +21,7 @@ BENCHMARKS = {
     "sweep-sizes": "benchmarks/sweep.py sizes memory",
     "sweep-measures": "benchmarks/sweep.py measures",
     "standard": "benchmarks/standard.py",
+    "microcircuit": "benchmarks/microcircuit.py",
     "fly": "benchmarks/connectome.py sugar 300 10000",
     "scale": "benchmarks/connectome.py scale synthetic memory",
     "certificate": "benchmarks/certificate.py",
@@ -29,6 +30,7 @@ BENCHMARKS = {
     "convolution": "benchmarks/convolution.py",
     "chips": "benchmarks/chips.py",
     "library": "benchmarks/interfaces.py library files",
+    "features": "benchmarks/features.py",
     "commands": "benchmarks/interfaces.py commands experiments",
 }
 TEST_FILES = sorted(f"tests/{path.name}" for path in (ROOT / "tests").glob("test_*.py"))

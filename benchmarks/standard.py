@@ -1,6 +1,6 @@
 """The standard networks beside Brian2's C++ standalone mode and NEST, on the same edges and first states.
 
-    python benchmarks/standard.py [coba] [cuba] [brunel]
+    python benchmarks/standard.py [coba] [cuba] [brunel] [balanced] [balanced-40]
 
 Each side simulates 1.1 s in float64, draws its own Poisson drive and records every spike. The networks are chaotic,
 so rates and CVs are compared, and not spikes. A peer's "later" is its time loop alone; ours is a whole `simulate` call.
@@ -20,9 +20,28 @@ from harness import Timing, measure, report
 sys.path.append(str(Path(__file__).resolve().parent.parent / "experiments"))
 
 import jaxsnn as snn
-from support.standard import DT, NETWORKS, rate_and_cv
+from support import standard
+from support.standard import DT, rate_and_cv
 
 STEPS = 11_000
+
+
+def balanced(delay: Any) -> snn.Network:
+    """10,000 neurons like Brunel's, with 800 inputs each and a constant drive."""
+    first = np.random.default_rng(0).uniform(0, 20, 10_000)
+    cells = snn.CurrentLIF(10_000, rest=0, threshold=20, reset=10, refractory=2, bias=30, initial_v=first, dt=DT)
+    wiring = {"delay": delay, "scale": 0.1, "port": "voltage"}
+    projections = {
+        name: snn.Sparse.random("cells", "cells", senders, 10_000, weight, in_degree=len(senders) * 2 // 25, **wiring)
+        for name, senders, weight in [("e", range(8000), 1), ("i", range(8000, 10_000), -5)]
+    }
+    return snn.Network({"cells": cells}, projections)
+
+
+NETWORKS = standard.NETWORKS | {
+    "balanced": lambda: balanced(15),
+    "balanced-40": lambda: balanced(lambda random, pre, post: random.integers(1, 41, len(pre))),
+}
 
 
 def ours(name: str) -> Callable[[], Any]:
@@ -45,18 +64,20 @@ def brian(name: str, threads: int) -> Callable[[], Any]:
             "euler",
         ),
         "cuba": ("(ge + gi - 49 - v) / (20 * ms) : 1 (unless refractory)" + synapses, "exact"),
-        "brunel": ("-v / (20 * ms) : 1 (unless refractory)", "exact"),
-    }[name]
+    }.get(name, (f"({own.bias or 0} - v) / (20 * ms) : 1 (unless refractory)", "exact"))
     firing = {"threshold": f"v >= {own.threshold}", "reset": f"v = {own.reset}", "refractory": own.refractory * b.ms}
     cells = b.NeuronGroup(own.size, f"dv/dt = {equations}", method=method, **firing)
     parts = [cells, monitor := b.SpikeMonitor(cells)]
     for variable, first in {"v": "initial_v", "ge": "initial_g_e", "gi": "initial_g_i"}.items():
         if getattr(own, first, None) is not None:
             setattr(cells, variable, getattr(own, first))
-    for p, variable in zip(net.projections.values(), "vv" if name == "brunel" else ("ge", "gi"), strict=True):
+    for p, variable in zip(net.projections.values(), ("ge", "gi") if name in ("coba", "cuba") else "vv", strict=True):
         # Brian2 delivers after the step's update, which is one step of delay by itself.
-        parts.append(b.Synapses(cells, cells, on_pre=f"{variable} += {weight_of(p)}", delay=(p.delay - 1) * dt))
+        delay, shared = (p.delay - 1) * dt, len(p.delays) == 1
+        parts.append(b.Synapses(cells, cells, on_pre=f"{variable} += {weight_of(p)}", delay=delay if shared else None))
         parts[-1].connect(i=p.pre, j=p.post)
+        if not shared:
+            parts[-1].delay = delay
     if name == "brunel":
         parts.append(b.PoissonInput(cells, "v", 1000, 20 * b.Hz, 0.1))
     b.Network(*parts).run(STEPS * dt, namespace={})
@@ -81,10 +102,9 @@ def nest(name: str, threads: int) -> Callable[[], Any]:
     model, unit, more = {  # NEST counts in pF, nS and pA, and a current of 1 pA holds 1 mV here
         "coba": ("iaf_cond_exp", 1000, {"C_m": 200.0, "g_L": 10.0, "E_ex": 0.0, "E_in": -80.0}),
         "cuba": ("iaf_psc_exp", 1, {"C_m": 20.0, "tau_m": 20.0}),
-        "brunel": ("iaf_psc_delta", 1, {"tau_m": 20.0}),
-    }[name]
+    }.get(name, ("iaf_psc_delta", 1, {"C_m": 20.0, "tau_m": 20.0, "I_e": float(own.bias or 0)}))
     levels = {"E_L": own.rest, "V_th": own.threshold, "V_reset": own.reset, "t_ref": own.refractory}
-    more |= {} if name == "brunel" else {"tau_syn_ex": 5.0, "tau_syn_in": 10.0}
+    more |= {"tau_syn_ex": 5.0, "tau_syn_in": 10.0} if name in ("coba", "cuba") else {}
     cells = nest.Create(model, own.size, {key: float(value) for key, value in levels.items()} | more)
     cells.V_m = 0.0 if own.initial_v is None else own.initial_v
     if name == "coba":

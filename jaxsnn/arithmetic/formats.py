@@ -66,10 +66,11 @@ class Format:
         """The nearest words to concrete values, ties to even. A value that does not fit is an error."""
         value = checks.numeric(name, value).astype(np.float64, copy=False)
         with np.errstate(over="ignore"):
-            words = np.rint(value / self.resolution)
+            words = np.asarray(value / self.resolution)
+        np.rint(words, out=words)
         ends = "{:.12g} to {:.12g}".format(*self.range)
         checks.refuse_where(name, value, (words < self.low) | (words > self.high), f"the range of {self}, {ends}")
-        return aligned_copy(np.asarray(words), np.int32)
+        return aligned_copy(words, np.int32)
 
     def encode_traced(self, value: Array) -> tuple[Array, Array]:
         """The same words for traced values, which can't raise: saturated, and where they did not fit."""

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 LARGEST_MEAN = 10**6
 _THRESHOLDS = 32  # counts below this are looked up, and larger ones follow from a normal number
+_USUAL = 10
 _TABLE_WORDS = _THRESHOLDS + 6
 
 # Both polynomials interpolate at the Chebyshev points. Lowest power first, in units of 2⁻²⁶.
@@ -81,9 +82,12 @@ def normal_quantile(bits: Array, fraction_bits: int) -> Array:
 def poisson_quantile(bits: Any, table: Sequence[Any]) -> Array:
     """The Poisson count for uniform uint32 `bits`, as int32. `table` is from `poisson_table`."""
     uniform, (whole, *series) = (bits >> 1).astype(jnp.int32), table[_THRESHOLDS:]
-    small = functools.reduce(jnp.add, ((uniform > last).astype(jnp.int32) for last in table[:_THRESHOLDS]))
+    passed = [(uniform > last).astype(jnp.int32) for last in table[:_THRESHOLDS]]
+    usual = functools.reduce(jnp.add, passed[:_USUAL])
+    small = functools.reduce(jnp.add, passed[_USUAL:], usual)
     large = whole + (_polynomial(series, normal_quantile(bits, 20) << 8) >> 16)
-    return jnp.where(small < _THRESHOLDS, small, jnp.maximum(large, _THRESHOLDS))
+    # The outer choice changes no count. It lets a kernel skip most of the work where the mean is small.
+    return jnp.where(usual < _USUAL, usual, jnp.where(small < _THRESHOLDS, small, jnp.maximum(large, _THRESHOLDS)))
 
 
 def poisson_table(mean: Any, name: str) -> tuple[Any, ...]:

@@ -48,6 +48,7 @@ def check_request(backend: str | None = None, chunk: int | None = None) -> Reque
 
 class PopulationFacts(NamedTuple):
     size: int
+    operands: int  # their number stands for the cost of its step
     period: int | None  # the shortest delay of the loops that it is in
     shared: bool  # it does the same in every copy of a vmap
     only_spikes: bool  # it spikes, and no other variable is wanted from all of its neurons
@@ -131,11 +132,16 @@ def describe(
     }
     spiking, samples = set(program.spiking), carry.divergence.size
 
+    def population(name: str, period: int | None) -> PopulationFacts:
+        operands, only_spikes = len(program.populations[name].operands), name in spiking and name not in watched
+        return PopulationFacts(sizes[name], operands, period, name in shared, only_spikes)
+
     def projection(name: str, link: Link) -> ProjectionFacts:
         links = [each.links[name] for each in setup.programs]  # a chip's may differ from the float network's
         arrays = jax.tree.leaves([each.weights for each in links])
         weights = max(math.prod(np.shape(x)[-link.wiring.weight_rank :]) for x in arrays)
-        countable = link.wiring.kind == "matrix" and all(isinstance(x, np.ndarray | np.generic) for x in arrays)
+        plain = link.wiring.kind == "matrix" and len(link.delays) == 1
+        countable = plain and all(isinstance(x, np.ndarray | np.generic) for x in arrays)
         own = jax.tree.leaves(link.weights)  # the first lane's are the finest: the others are zero wherever those are
         nonzero = max(map(_estimate_nonzero, own)) if countable else weights
         real = feeds[link.source].kind is None if link.source in feeds else link.source not in spiking
@@ -163,11 +169,7 @@ def describe(
         copies,
         lanes=len(setup.programs),
         channels=sum(feed.channels for feed in feeds.values()),
-        populations={
-            name: PopulationFacts(sizes[name], group.period, name in shared, name in spiking and name not in watched)
-            for group in program.groups
-            for name in group.populations
-        },
+        populations={name: population(name, group.period) for group in program.groups for name in group.populations},
         projections={name: projection(name, link) for name, link in program.links.items()},
         state_bytes=sum(math.prod(np.shape(x)) * x.dtype.itemsize for x in jax.tree.leaves(carry)),
         host_bytes=max(1, host_bytes),

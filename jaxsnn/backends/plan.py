@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jaxsnn._util import memory
-from jaxsnn.backends.job import Job, ProjectionFacts
+from jaxsnn.backends.job import Job, PopulationFacts, ProjectionFacts
 from jaxsnn.network.schedule import block_length
 
 # When a kernel repays compiling it, which takes about as long as XLA's compilation.
 LONG_RUN = 2**18  # neuron-steps
+OPERANDS_PER_STEP = 6  # a neuron with more, such as a Poisson table, counts as several here and in SMALLEST_BLOCK
 LONG_DELIVERY = 2**19  # synapses that XLA would visit
 CONVOLUTION_FAN_IN = 9  # at least so many are taken to reach each target of a convolution
 ASSUMED_STEPS = 64  # a shorter traced run is taken to be one turn of the caller's own loop
@@ -224,13 +225,19 @@ def _stored_values(platform: str, device_bytes: int) -> int:
     return STORED_VALUES if platform == "cpu" else device_bytes // DEVICE_BYTES_PER_VALUE
 
 
+def _effort(population: PopulationFacts) -> int:
+    """About how many steps of a plain LIF neuron one of its steps costs."""
+    return max(1, population.operands // OPERANDS_PER_STEP)
+
+
 def _why_short(job: Job) -> str | None:
     if job.request.backend == "kernel" or job.active_set:
         return None
     if job.traced and job.steps < SHORTEST_TRACED_RUN:
         return f"a traced run of under {SHORTEST_TRACED_RUN} steps gains too little"
-    if (work := job.steps * job.width) < LONG_RUN:
-        return f"{work:,} neuron-steps would not repay compiling, which takes {LONG_RUN:,}"
+    least = LONG_RUN // max(map(_effort, job.populations.values()))
+    if (work := job.steps * job.width) < least:
+        return f"{work:,} neuron-steps would not repay compiling; this network needs {least:,}"
     return None
 
 
@@ -281,7 +288,7 @@ def _why_not_stepped_by_kernel(job: Job, name: str) -> str | None:
         return why
     population = job.populations[name]
     block = min(job.steps, population.period or _chunk(job, True)) * population.size * job.samples * job.copies
-    if block < SMALLEST_BLOCK and job.request.backend != "kernel":
+    if block * _effort(population) < SMALLEST_BLOCK and job.request.backend != "kernel":
         return f"a call for {block:,} neuron-steps costs more than it saves"
     return None
 

@@ -127,14 +127,19 @@ class LearntDelays(Projection):
         if self.delay.shape != self.delay_shape:
             raise ValueError(f"a grid can't vary the delay of {self.label}; list whole networks instead")
         senders = sources * len(self.delays)
+        if self.delay.ndim == 1:
+            gates = (
+                _gates(self.delay, self.delays, self.width)
+                if is_traced(self.delay)
+                else _chosen(self.delay, self.delays)
+            )
+            return _Tapped(sources, self.route, tuple(gates)), weights
         if not is_traced(self.delay):
             pre, post, _, steps = evolve(self, weights=np.empty(0)).synapses()
             order = np.argsort(pre := (steps - self.shortest) * sources + pre, kind="stable")
             edges = Edges.of(pre[order], post[order], senders, targets, sources, "auto")
             return edges, jax.tree.map(lambda x: x[..., order] if x.shape[-1:] == order.shape else x, _flat(weights))
         gates = _gates(self.delay, self.delays, self.width)
-        if self.delay.ndim == 1:
-            return _Tapped(sources, self.route, tuple(gates)), weights
 
         def at_every_delay(x: Any) -> Any:
             """[sources, targets] to [senders, targets], with zeros at all delays but a synapse's own."""
@@ -170,6 +175,9 @@ class _Tapped(Matrix):
                 picked = jnp.where(gate != 0, rows, picked)
         return matrix, picked
 
+    def largest_heard(self, values: Array) -> Array:
+        return super().largest_heard(values)[self.taps].max(1)
+
     def product(self, signal: Array, weights: Array) -> Array:
         matrix, signal = self.simplified(signal, weights.dtype)
         return matrix.product(signal, weights)
@@ -186,10 +194,15 @@ def _rounded(delay: Any, choices: tuple[int, ...]) -> Any:
     return steps.clip(choices[0], choices[-1]).astype(np.int32)
 
 
+def _chosen(delay: Any, choices: tuple[int, ...]) -> Any:
+    """[choices, *delay.shape]: set at the rounded delay."""
+    return array_module(delay).stack([_rounded(delay, choices) == steps for steps in choices])
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
 def _gates(delay: Array, choices: tuple[int, ...], width: float) -> Array:
-    """[choices, *delay.shape]: 1 at the rounded delay, and 0 elsewhere."""
-    return jnp.stack([_rounded(delay, choices) == steps for steps in choices]).astype(delay.dtype)
+    """`_chosen` as floats, with the derivative of a smooth spread over the choices."""
+    return _chosen(delay, choices).astype(delay.dtype)
 
 
 @_gates.defjvp

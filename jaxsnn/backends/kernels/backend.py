@@ -10,13 +10,10 @@ from jax import Array
 
 from jaxsnn._util.pytree import evolve
 from jaxsnn.backends.job import Job
-from jaxsnn.backends.kernels import convolution, neurons, one_kernel, plastic, products
-from jaxsnn.backends.kernels.cpu import blocked
+from jaxsnn.backends.kernels import convolution, deliveries, neurons, one_kernel, plastic
 from jaxsnn.backends.kernels.device import Device
 from jaxsnn.backends.kernels.rows import Unsupported
-from jaxsnn.backends.kernels.scan import scan
-from jaxsnn.backends.kernels.step import Step as KernelStep
-from jaxsnn.backends.plan import BLOCKED_ROWS, ONE_KERNEL, Plan
+from jaxsnn.backends.plan import ONE_KERNEL, Plan
 from jaxsnn.backends.xla import Xla, without_input_loops
 from jaxsnn.engine.backend import Step
 from jaxsnn.engine.lanes import Carry, Setup
@@ -71,26 +68,17 @@ class PartKernels(Xla):
             return super().product(projection, wiring, signal, weights)
         if wiring.kind == "convolution":
             return convolution.product(self.device, wiring.projection, signal, weights)
+        differentiable = self.differentiated and weights.dtype.kind == "f"
         if wiring.kind == "edges" and wiring.taps is not None:
-            return _by_taps(self.device, wiring, signal, weights)
-
-        def by_row(rows: Array, wiring: Any, weights: Array) -> Array:
-            return _map_rows(one_row, (wiring, weights), rows, differentiable, self.device)
-
-        def one_row(shared: Any, row: Array) -> Array:
-            return one_kernel.product_by_events(shared[0], row, shared[1])
-
-        def by_blocks(rows: Array, weights: Array) -> Array:
-            return (
-                by_row(rows, wiring, weights)
-                if len(rows) < BLOCKED_ROWS
-                else blocked.product(self.device, rows, weights)
+            return (deliveries.by_gathered_taps if differentiable else deliveries.by_taps)(
+                self.device, wiring, signal, weights
             )
-
-        rows, differentiable = signal.reshape(-1, signal.shape[-1]), self.differentiated and weights.dtype.kind == "f"
+        rows = signal.reshape(-1, signal.shape[-1])
         if wiring.kind == "matrix" and wiring.route == "auto" and not wiring.limits:
-            return _with_copies_as_rows(by_blocks)(rows, weights).reshape(*signal.shape[:-1], -1)
-        return by_row(rows, wiring, weights).reshape(*signal.shape[:-1], -1)
+            sums = deliveries.by_blocks(self.device, wiring, rows, weights)
+        else:
+            sums = deliveries.by_row(self.device, wiring, rows, weights, differentiable)
+        return sums.reshape(*signal.shape[:-1], -1)
 
     def visit(self, projection: str, wiring: Any, *arguments: Any) -> tuple[Any, Any]:
         if projection not in self.events:
@@ -110,42 +98,6 @@ class PartKernels(Xla):
 
 def _count_step(nothing: Any, counts: Array, spikes: Array) -> tuple[Array, Any]:
     return counts + (spikes if spikes.dtype.kind in "uf" else spikes.astype(bool)).astype(counts.dtype), ()
-
-
-def _with_copies_as_rows(product: Any) -> Any:
-    """`product(rows, weights)`. The copies of a vmap that share their weights become further rows."""
-    merging = jax.custom_batching.custom_vmap(product)
-
-    @merging.def_vmap
-    def _(size: int, mapped: list[bool], rows: Array, weights: Array) -> tuple[Array, bool]:
-        if mapped[1] or not size:
-            return jax.vmap(product, (0 if mapped[0] else None, 0 if mapped[1] else None))(rows, weights), True
-        return merging(rows.reshape(-1, rows.shape[-1]), weights).reshape(*rows.shape[:2], -1), True
-
-    return merging
-
-
-def _map_rows(function: Any, shared: Any, rows: Array, differentiable: bool, device: Device) -> Array:
-    """`function(shared, row)` for each row, as a scan of one step with a sample for each."""
-    nothing = np.zeros(len(rows), np.int32)  # a scan needs a carry
-    examples = shared, nothing[0], jax.ShapeDtypeStruct(rows.shape[1:], rows.dtype)
-    step = KernelStep(lambda shared, carry, row: (carry, function(shared, row)), *examples, differentiable)
-    return scan(step, shared, nothing, rows[None], 1, 1, device)[1][0]
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _by_taps(device: Device, edges: Edges, signal: Array, weights: Array) -> Array:
-    def one_row(shared: Any, rows: Array) -> Array:
-        weights, post, offsets, signal = shared
-        return products.by_taps(edges.targets, weights, post, offsets, signal, rows)
-
-    shared = weights, edges.post, edges.offsets, signal.reshape(-1, signal.shape[-1])
-    return _map_rows(one_row, shared, edges.tapped_rows(signal), False, device).reshape(edges.result_shape(signal))
-
-
-@_by_taps.defjvp
-def _(device: Device, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return _by_taps(device, *primals), jax.jvp(Edges.product, primals, tangents)[1]
 
 
 def _as_edges(link: Link) -> Link:
