@@ -85,6 +85,6 @@ def _emit_stage(memory: Memory, stage: Stage) -> None:
     elif row.op in _BY_EVENTS:
         _BY_EVENTS[row.op](memory, row, addresses)
     elif row.op in _TRANSPOSED:
-        _TRANSPOSED[row.op](code, row, stage.places, stage.samples)
+        _TRANSPOSED[row.op](memory, row, stage.places, stage.samples)
     else:
         elementwise.emit_reduction(code, row, addresses)

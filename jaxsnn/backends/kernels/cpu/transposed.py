@@ -5,10 +5,13 @@ from collections.abc import Mapping
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsnn.backends.kernels.code import INDEX, Code, Place, register_lanes, vector_type
+from jaxsnn.backends.kernels.code import INDEX, Place, processor_features, register_lanes, vector_type
+from jaxsnn.backends.kernels.layout import Memory
 from jaxsnn.backends.kernels.rows import Row
+from jaxsnn.network.wiring import power_of_two
 
-MOST_SAMPLES = 6  # two registers each leave four of x86's sixteen for the factors
+# Each takes two registers, and the factors take four. AVX2 has sixteen.
+MOST_SAMPLES = 8 if "+avx512f" in processor_features() else 6
 _BYTES_AHEAD = 1024  # so far ahead in the matrix, its entries are fetched early
 
 
@@ -18,10 +21,10 @@ def panels(matrix: Array) -> Array:
     return jnp.pad(matrix, ((0, -len(matrix) % width), (0, 0))).reshape(-1, width, matrix.shape[1]).swapaxes(1, 2)
 
 
-def emit_matrix(code: Code, row: Row, places: Mapping[Row, Place], samples: int) -> None:
+def emit_matrix(memory: Memory, row: Row, places: Mapping[Row, Place], samples: int) -> None:
     """cotangent @ matrix.T for a few samples, which share the work of fetching the matrix."""
     cotangent, matrix, result = (places[each] for each in (*row.args, row))
-    depth, dtype, lanes = row.args[0].width, row.dtype, register_lanes(row.dtype)
+    code, depth, dtype, lanes = memory.code, row.args[0].width, row.dtype, register_lanes(row.dtype)
     for vectors in code.blocks(row.width, lanes, 2):
         first = vectors[0][0]
         panel = code.at(matrix.pointer, first, depth * dtype.itemsize)
@@ -41,19 +44,25 @@ def emit_matrix(code: Code, row: Row, places: Mapping[Row, Place], samples: int)
                 code.write(code.load(total), code.at(result.pointer, sample, result.stride), start, dtype)
 
 
-def emit_edges(code: Code, row: Row, places: Mapping[Row, Place], samples: int) -> None:
-    """Each source's sum of weight × its targets' cotangents, for a few samples, which share the walk over the edges."""
+def emit_edges(memory: Memory, row: Row, places: Mapping[Row, Place], samples: int) -> None:
+    """Each source's sum of weight × its targets' cotangents, for a few samples, which are the lanes of a vector."""
     weights, post, offsets, cotangent, result = (places[each] for each in (*row.args, row))
-    dtype, targets = row.dtype, row.args[3].width
+    code, dtype, targets, lanes = memory.code, row.dtype, row.args[3].width, power_of_two(samples, 1)
+    by_target, zeros = cotangent.pointer, vector_type(dtype, lanes)(None)
+    if samples > 1:
+        by_target = memory.take(targets * lanes * dtype.itemsize).pointer
+        with code.range(targets) as target:
+            vector = zeros
+            for sample in range(samples):
+                entry = code.at(code.at(cotangent.pointer, sample, cotangent.stride), target, dtype.itemsize)
+                vector = code.insert_element(vector, code.load(entry, typ=zeros.type.element), INDEX(sample))
+            code.write(vector, by_target, code.mul(target, INDEX(lanes)), dtype)
     with code.range(row.width) as source:
-        totals = [code.variable(vector_type(dtype, 1)(None)) for _ in range(samples)]
-        with code.edges_of(code.add(source, INDEX(row.value)), post.pointer, offsets.pointer, targets) as (
-            edge,
-            target,
-        ):
-            weight = code.read(weights.pointer, edge, dtype, 1)
-            for sample, total in enumerate(totals):
-                factor = code.read(code.at(cotangent.pointer, sample, cotangent.stride), target, dtype, 1)
-                code.store(code.intrinsic("fmuladd", factor, weight, code.load(total)), total)
-        for sample, total in enumerate(totals):
-            code.write(code.load(total), code.at(result.pointer, sample, result.stride), source, dtype)
+        total, sender = code.variable(zeros), code.add(source, INDEX(row.value))
+        with code.edges_of(sender, post.pointer, offsets.pointer, targets) as (edge, target):
+            weight = code.splat(code.read(weights.pointer, edge, dtype, 1), lanes)
+            factors = code.read(by_target, code.mul(target, INDEX(lanes)), dtype, lanes)
+            code.store(code.intrinsic("fmuladd", factors, weight, code.load(total)), total)
+        for sample in range(samples):
+            entry = code.at(code.at(result.pointer, sample, result.stride), source, dtype.itemsize)
+            code.store(code.extract_element(code.load(total), INDEX(sample)), entry)
