@@ -28,13 +28,13 @@ def main(
 ) -> None:
     """Run 77,169 neurons and 299 million synapses in float64, with other noise, and in each format."""
     formats = formats or (["Q16.16"] if quick else ["Q16.16", "Q12.12"])
-    scale, duration = (0.002, 20.0) if quick else (scale, duration)
+    scale, duration, names = (0.05, 100.0, ("L4E", "L4I")) if quick else (scale, duration, tuple(cortex.SIZES))
     runs: dict[str, tuple[Any, int]] = {REFERENCE: ("float64", seed), CONTROL: ("float64", seed + 1)}
     runs |= {str(fixed): (fixed, seed) for fixed in map(snn.Fixed, formats)}
     check_results_folder(out, "duration_ms", {"rates.csv": "run population rate_hz cv"}, ["microcircuit.png"])
     spikes, overflows = {}, {}
     with progress_bar("Building and simulating", 1 + len(runs)) as tick:
-        net = cortex.microcircuit(scale, seed)
+        net = cortex.microcircuit(scale, seed, names)
         tick(1)
         for name, (arithmetic, noise) in runs.items():
             spikes[name], overflows[name] = cortex.spikes_of(net, arithmetic, duration, noise)
@@ -44,7 +44,7 @@ def main(
     write_table(out / "rates.csv", table)
     write_figure(out / "microcircuit.png", plot(table, spikes[REFERENCE]))
     settings = {"formats": formats, "duration_ms": duration, "scale": scale, "seed": seed, "quick": quick}
-    sizes = {"neurons": sum(net.sizes.values()), "synapses": sum(p.synapses for p in cortex.pathways(scale))}
+    sizes = {"neurons": sum(net.sizes.values()), "synapses": sum(len(p.pre) for p in net.projections.values())}
     write_summary(out, settings, sizes | {"overflows": overflows, "rates": table.to_dict("records")})
     rates = table.pivot_table("rate_hz", "run", "population", sort=False)
     print(f"Rates in Hz\n{rates.to_string(float_format='%.3f')}\nThe table and the figure are in {out}")

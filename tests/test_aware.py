@@ -144,3 +144,17 @@ def test_parameters_out_of_range_saturate_in_the_forward_pass():
 def test_needs_a_fixed_point_format():
     with pytest.raises(ValueError, match="fixed-point format"):
         snn.Aware("float32")
+
+
+def test_second_derivatives_in_a_fine_format_are_those_of_floats():
+    r = np.random.default_rng(0)
+    net = snn.Network({"n": snn.LIF(4)}, {"in": snn.Dense("input", "n", r.uniform(0, 0.6, (3, 4)))})
+    x = r.random((12, 3)) < 0.4
+
+    def curvature(arithmetic):
+        def spikes(weights):
+            return snn.simulate(net.with_params({"in.weights": weights}), x, arithmetic, chunk=4).counts["n"].sum()
+
+        return jax.jit(jax.grad(lambda w: jax.grad(spikes)(w).sum()))(net.params()["in.weights"])
+
+    np.testing.assert_allclose(curvature(snn.Aware("Q8.20")), curvature("float32"), rtol=1e-2)

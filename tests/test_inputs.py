@@ -107,3 +107,9 @@ def test_every_form_of_recording_has_the_documented_fingerprint():
     np.testing.assert_array_equal(runs["events"].traces["n.spikes"].to_dense(), some)
     with pytest.raises(ValueError, match="no spikes were recorded"):
         snn.fingerprint(snn.simulate(RELAY, SPIKES))
+
+
+@pytest.mark.parametrize("index", [slice(None, None, 2), slice(None, None, -1), 1])
+def test_events_refuse_an_index_that_is_no_run_of_samples(index):
+    with pytest.raises(ValueError, match="a run of samples"):
+        snn.Events.poisson(np.full((4, 3), 0.5), 5)[index]

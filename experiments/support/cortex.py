@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,8 +55,8 @@ def pathways(scale: float) -> Iterator[Pathway]:
             yield Pathway(source, target, round(synapses * scale), factor * WEIGHT, delay)
 
 
-def microcircuit(scale: float = 1.0, seed: int = 0) -> snn.Network:
-    """Eight populations under 1 mm² of cortex. Each synapse has its own weight and delay."""
+def microcircuit(scale: float = 1.0, seed: int = 0, names: Collection[str] = SIZES) -> snn.Network:
+    """Eight populations under 1 mm² of cortex, or those in `names`. Each synapse has its own weight and delay."""
     random, size = np.random.default_rng(seed), sizes(scale)
     cell: dict[str, Any] = {"membrane_tau": MEMBRANE_TAU, "excitatory_tau": SYNAPSE_TAU, "inhibitory_tau": SYNAPSE_TAU}
     cell |= {"resistance": RESISTANCE, "rest": REST, "reset": REST, "threshold": THRESHOLD, "refractory": REFRACTORY}
@@ -70,6 +70,7 @@ def microcircuit(scale: float = 1.0, seed: int = 0) -> snn.Network:
             **cell,
         )
         for name, inputs in BACKGROUND_INPUTS.items()
+        if name in names
     }
     projections = {
         f"{p.source}→{p.target}": snn.Sparse.random(
@@ -84,15 +85,16 @@ def microcircuit(scale: float = 1.0, seed: int = 0) -> snn.Network:
             port="inhibitory" if p.weight < 0 else "excitatory",
         )
         for p in pathways(scale)
+        if p.source in names and p.target in names
     }
     return snn.Network(populations, projections)
 
 
 def spikes_of(net: snn.Network, arithmetic: Any, duration: float, seed: int = 0) -> tuple[dict[str, snn.Events], int]:
     """Each population's spikes over the settling time and `duration` ms more, and the overflows."""
-    record = [snn.Record(f"{name}.spikes", form="events") for name in SIZES]
+    record = [snn.Record(f"{name}.spikes", form="events") for name in net.populations]
     run = snn.simulate(net, None, arithmetic, steps=snn.steps_in(SETTLING + duration, DT), record=record, seed=seed)
-    return {name: run.traces[f"{name}.spikes"] for name in SIZES}, int(run.overflows)
+    return {name: run.traces[f"{name}.spikes"] for name in net.populations}, int(run.overflows)
 
 
 def rates(spikes: Mapping[str, snn.Events]) -> dict[str, float]:

@@ -17,6 +17,10 @@ from jaxsnn.arithmetic.floats import Float
 from jaxsnn.arithmetic.names import resolve_fixed
 from jaxsnn.arithmetic.surrogates import FastSigmoid, Surrogate, with_surrogate
 
+# jax 0.10 drops the rule of `_straight_through` when it differentiates the gradient of a scan. The plain formula that
+# stands in for it there makes XLA compute the float sums going forward too.
+_LOSES_RULES = jax.__version_info__ < (0, 11)
+
 
 class Shadowed(Node):
     """A value of `Fixed`, with a float32 shadow that carries its derivative and decides nothing."""
@@ -158,7 +162,10 @@ class Aware(Arithmetic):
             # An unsigned state that merely rests at 0 is not saturated.
             at_bottom = word == fmt.low if fmt.signed else (word == 0) & (shadow < 0)
             shadow = jnp.where(at_bottom | (word == fmt.high), 0, shadow)
-        return self.load(self._shadowed(word, "state", shadow))
+        fitted = self._shadowed(word, "state", shadow)
+        if _LOSES_RULES and self.floats.surrogate is not None:
+            fitted = replace(fitted, shadow=lax.stop_gradient(fitted.shadow) + (shadow - lax.stop_gradient(shadow)))
+        return self.load(fitted)
 
     def fires(self, a: Shadowed, threshold: Shadowed, strict: bool, enabled: Array | None, notes: Notes) -> Array:
         spikes = self.fixed.fires(a.exact, threshold.exact, strict, enabled, notes)

@@ -6,7 +6,7 @@ from jaxsnn.arithmetic.floats import Float
 
 
 def resolve(arithmetic: str | Arithmetic) -> Arithmetic:
-    """ "float32", "float64", "Qm.n" or the name of a chip as an arithmetic."""
+    """The arithmetic named "float32", "float64", "Qm.n" or after a chip."""
     if isinstance(arithmetic, Arithmetic):
         return arithmetic
     name = arithmetic.strip().lower() if isinstance(arithmetic, str) else ""

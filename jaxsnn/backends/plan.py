@@ -136,6 +136,7 @@ def make_plan(job: Job) -> Plan:
         if one_kernel := no_kernels is None:
             populations, events, crews = list(job.populations), list(job.projections), _crews(job)
             threads = f"{crews.blocks} × {crews.block} threads take each sample through a whole chunk in one launch"
+            threads += ", emulated on the CPU" * job.request.emulated
         reasons["kernels"] = f"none: {no_kernels}" if no_kernels else f"one, of the kind {_gpu_kind(job)!r}: {threads}"
     else:
         as_edges = [name for name, p in job.projections.items() if _is_mostly_zeros(job, p)]

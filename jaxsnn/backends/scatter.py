@@ -41,9 +41,8 @@ def linear(definition: Linear, forward: Linear, backward: Linear, x: Array) -> A
     """The linear map `definition` of `x`, computed by `forward`, and with `backward` for its transpose.
 
     `definition` is only differentiated, by the arrays that it closes over, and the other two never are.
-    `jax.custom_vjp` would lose forward mode,
-    and `jax.custom_jvp` can't name a transpose. So y = f(x) is posed as the linear system (a, y − f(a)) = (x, 0),
-    for which JAX takes both solvers and keeps every transformation.
+    `jax.custom_vjp` would lose forward mode, and `jax.custom_jvp` can't name a transpose. So y = f(x) is posed as the
+    linear system (a, y − f(a)) = (x, 0), for which JAX takes both solvers and keeps every transformation.
     """
     if x.dtype.kind != "f":
         return forward(x)

@@ -61,7 +61,9 @@ class Layer:
         ratios = []
         for what, own, new in ("voltage", self.leak, leak), ("current", self.current_leak, current_leak):
             ratios.append(np.maximum(new, 1 / _HORIZON) / np.maximum(own, 1 / _HORIZON))
-            if abs(moved := max(np.maximum(own, _SLOWEST) / np.maximum(new, _SLOWEST) - 1, key=abs)) >= 0.005:
+            if what == "current" and np.all(own == 1) and np.any(new != 1):
+                self.note("the chip adds a short-lived current to a model that has none, and the gain is adjusted")
+            elif abs(moved := max(np.maximum(own, _SLOWEST) / np.maximum(new, _SLOWEST) - 1, key=abs)) >= 0.005:
                 self.note(f"the {what}'s time constant moves by up to {moved:+.0%}, and the gain is adjusted")
         # The full ratio keeps a steady voltage. But a neuron that fires often loses its charge to resets and not to the
         # leak, and needs no correction. The square root lies between the two, and is bounded for its sake.

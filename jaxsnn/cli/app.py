@@ -1,5 +1,6 @@
 """The commands. Each reads its options, calls the library and shows the result."""
 
+import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -44,7 +45,8 @@ def main(args: Sequence[str] | None = None) -> None:
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    return app.command(short_help=str(function.__doc__).partition(". ")[0].rstrip("."))(with_groups(function))
+    first_sentence = re.split(r"\.(?:\s|$)", str(function.__doc__))[0]
+    return app.command(short_help=first_sentence)(with_groups(function))
 
 
 def _check_outputs_differ(out: Path | None, show: Show) -> None:
@@ -231,6 +233,8 @@ def sweep(
     """Compare fixed point with float64 over a grid of parameter values, formats and rounding rules."""
     if corpus and (model != Model() or data != Data() or grid or show.plot):
         raise ValueError("--corpus has its own networks, inputs, grid and figures; pass it no MODEL or such option")
+    if not corpus and (quick or drive != "constant"):
+        raise ValueError("--drive and --quick are options of --corpus")
     if corpus and len(formats.each()) > 1:
         raise ValueError("--corpus studies one format and one rounding rule at a time")
     if not corpus and not (model.model and (grid or len(formats.each()) > 1)):

@@ -36,7 +36,7 @@ def _use_backend(context: Context, name: str | None) -> None:
 
 
 Backend = Annotated[
-    Literal["auto", "xla", "kernel"] | None,
+    Literal["auto", "xla", "kernel", "emulated"] | None,
     Option(
         callback=_use_backend, case_sensitive=False, help="What executes the run. Default: $JAXSNN_BACKEND, else auto."
     ),

@@ -85,7 +85,7 @@ def _at_synapse(
     ops = Ops(arithmetic, zeros, clock, stream)  # type: ignore[arg-type]
     before, c = ops.load(weight, "weight"), load_operands(ops, operands, rule.roles)
     rate, amount = (rule.on_pre, rule.on_post)[side](ops, c, before, *(_loaded(ops, own) for own in neurons))
-    factors = [x.data if x.role else ops.fit(x).data for x in (ops.value(rate, "coefficient"), ops.value(amount))]
+    factors = ops.words(ops.value(rate, "coefficient"), amount)
 
     # A weight that reaches a bound is no overflow, so these tallies are dropped.
     fine = arithmetic.for_weights()

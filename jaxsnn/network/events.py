@@ -107,9 +107,11 @@ class Events(Node):
 
     def __getitem__(self, samples: slice) -> "Events":
         """A run of samples from a batch."""
+        if len(self.shape) != 3 or not isinstance(samples, slice) or samples.step not in (None, 1):
+            raise ValueError("Events take only a run of samples from a batch, such as events[2:5]")
         first, stop, _ = samples.indices(self.shape[0])
         kept = (self.sample >= first) & (self.sample < stop) & (self.step < self.shape[-2])
-        shape = (stop - first, *self.shape[1:])
+        shape = (max(0, stop - first), *self.shape[1:])
         return evolve(
             self, step=self.step[kept], neuron=self.neuron[kept], sample=self.sample[kept] - first, shape=shape
         )

@@ -127,19 +127,16 @@ class LearntDelays(Projection):
         if self.delay.shape != self.delay_shape:
             raise ValueError(f"a grid can't vary the delay of {self.label}; list whole networks instead")
         senders = sources * len(self.delays)
-        if self.delay.ndim == 1:
-            gates = (
-                _gates(self.delay, self.delays, self.width)
-                if is_traced(self.delay)
-                else _chosen(self.delay, self.delays)
-            )
-            return _Tapped(sources, self.route, tuple(gates)), weights
+        if self.delay.ndim == 1 and not is_traced(self.delay):
+            return _Tapped(sources, self.route, tuple(_chosen(self.delay, self.delays))), weights
         if not is_traced(self.delay):
             pre, post, _, steps = evolve(self, weights=np.empty(0)).synapses()
             order = np.argsort(pre := (steps - self.shortest) * sources + pre, kind="stable")
             edges = Edges.of(pre[order], post[order], senders, targets, sources, "auto")
             return edges, jax.tree.map(lambda x: x[..., order] if x.shape[-1:] == order.shape else x, _flat(weights))
         gates = _gates(self.delay, self.delays, self.width)
+        if self.delay.ndim == 1:
+            return _Tapped(sources, self.route, tuple(gates)), weights
 
         def at_every_delay(x: Any) -> Any:
             """[sources, targets] to [senders, targets], with zeros at all delays but a synapse's own."""

@@ -70,9 +70,8 @@ class PartKernels(Xla):
             return convolution.product(self.device, wiring.projection, signal, weights)
         differentiable = self.differentiated and weights.dtype.kind == "f"
         if wiring.kind == "edges" and wiring.taps is not None:
-            return (deliveries.by_gathered_taps if differentiable else deliveries.by_taps)(
-                self.device, wiring, signal, weights
-            )
+            deliver = deliveries.by_gathered_taps if differentiable else deliveries.by_taps
+            return deliver(self.device, wiring, signal, weights)
         rows = signal.reshape(-1, signal.shape[-1])
         if wiring.kind == "matrix" and wiring.route == "auto" and not wiring.limits:
             sums = deliveries.by_blocks(self.device, wiring, rows, weights)

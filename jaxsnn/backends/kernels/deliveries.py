@@ -56,10 +56,8 @@ def by_taps(device: Device, edges: Edges, signal: Array, weights: Array) -> Arra
 
 def by_gathered_taps(device: Device, edges: Edges, signal: Array, weights: Array) -> Array:
     """The same with a derivative: what the delays hear is gathered side by side, as the signal of a single delay."""
-    rows_at_once = max(1, KEPT_VALUES // len(edges.offsets))
-    return _Gathering(**vars(edges), device=device, products_at_once=rows_at_once * len(weights)).product(
-        signal, weights
-    )
+    at_once = max(1, KEPT_VALUES // len(edges.offsets)) * len(weights)
+    return _Gathering(**vars(edges), device=device, products_at_once=at_once).product(signal, weights)
 
 
 class _Gathering(Edges):
