@@ -47,7 +47,8 @@ def neuron_range(name: str, neurons: Any) -> range:
 
 
 def _self_pairs(pre: range, post: range) -> np.ndarray:
-    _, rows, columns = np.intersect1d(*(np.arange(x.start, x.stop, x.step) for x in (pre, post)), True, True)
+    sources, targets = (np.arange(x.start, x.stop, x.step) for x in (pre, post))
+    _, rows, columns = np.intersect1d(sources, targets, assume_unique=True, return_indices=True)
     return rows * len(post) + columns
 
 

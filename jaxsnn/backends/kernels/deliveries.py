@@ -48,7 +48,8 @@ def by_taps(device: Device, edges: Edges, signal: Array, weights: Array) -> Arra
     """The product of edges with several delays, which reads the signal in place. There is no derivative."""
 
     def one_row(shared: Any, rows: Array) -> Array:
-        return products.by_taps(edges.targets, *shared, rows)
+        weights, post, offsets, signal = shared
+        return products.by_taps(edges.targets, weights, post, offsets, signal, rows)
 
     shared = weights, edges.post, edges.offsets, signal.reshape(-1, signal.shape[-1])
     return _map_rows(one_row, shared, edges.tapped_rows(signal), False, device).reshape(edges.result_shape(signal))

@@ -46,9 +46,9 @@ def emit_pass(code: Code, rows: Sequence[Row], addresses: Mapping[Row, Any], rep
 
     for vectors in code.blocks(rows[0].width, register_lanes(_WORD), turns):
         values = [{arg: code.splat(single, lanes) for arg, single in singles.items()} for _, lanes in vectors]
-        for row, (vector, known) in itertools.product(rows, zip(vectors, values, strict=True)):
+        for row, ((start, lanes), known) in itertools.product(rows, zip(vectors, values, strict=True)):
             if row not in put_off:
-                compute(row, *vector, known)
+                compute(row, start, lanes, known)
 
 
 def _costly_cases(rows: Sequence[Row], written: Collection[Row]) -> dict[Row, tuple[int, list[Row]]]:

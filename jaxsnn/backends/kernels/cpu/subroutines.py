@@ -24,7 +24,8 @@ class Stage(NamedTuple):
     def structure(self) -> Hashable:
         """All that its code depends on, with a number in place of each row."""
         rows = dict.fromkeys(each for row in self.rows for each in (*row.args, row))
-        numbers, strides = {row: n for n, row in enumerate(rows)}, {row: x.stride for row, x in self.places.items()}
+        numbers: dict[Any, int] = {row: number for number, row in enumerate(rows)}
+        strides = {row: place.stride for row, place in self.places.items()}
         kinds = tuple(
             (row.dtype, row.width, strides.get(row), row.op == "constant" and repr(row.value)) for row in rows
         )
