@@ -20,7 +20,7 @@ from harness import Timing, measure, report
 import jaxsnn as snn
 
 FLY_STEPS, SCALE_STEPS = 10_000, 5000
-REPEATS = 5
+REPEATS = 3
 
 
 def load(case: str) -> tuple[Any, Any, Any]:

@@ -119,7 +119,8 @@ def time_experiments(scratch: Path) -> None:
         sys.exit("Set JAXSNN_DATA, so that no download is timed")
     scripts = sorted((Path(__file__).resolve().parent.parent / "experiments").glob("*.py"))
     commands: dict[str, list[Any]] = {path.name: [path, "--quick", "--out", "out"] for path in scripts}
-    commands["spoken_digits.py"].append("--stand-in")
+    for name in "chips.py", "compress.py", "spoken_digits.py", "unseen_speakers.py":
+        commands[name].append("--stand-in")
     time_twice("Experiments with --quick", commands, scratch)
 
 

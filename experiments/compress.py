@@ -101,7 +101,7 @@ def accuracy(net: snn.Network, samples: Samples, arithmetic: Any) -> float:
 def cnn(data: Path | None, quick: bool) -> Task:
     """Its neurons don't leak and may fire many times in a step, so long frames serve as well as those of 1 ms."""
     model, *recordings = locate([DataFile(path) for path in CNN_FILES], data)
-    net, parts = snn.from_nir(model, source="sinabs"), map(nmnist_frames, recordings)
+    net, parts = snn.from_nir(model, source="sinabs", min_v=-1), map(nmnist_frames, recordings)
     frames, labels = (np.concatenate(each)[: 32 if quick else None] for each in zip(*parts, strict=True))
     half = len(labels) // 2
     first, second = (frames[:half], labels[:half]), (frames[half:], labels[half:])

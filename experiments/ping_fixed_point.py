@@ -75,7 +75,10 @@ def main(
 
     results = pd.DataFrame(rows)
     write_table(out / "results.csv", results)
-    figure = plot_by_format(results, "model", PANELS, f"COBA and PING in fixed point ({source})")
+    # COBA has no rhythm, so the peak of its spectrum is not drawn.
+    drawn = results.assign(model=results["model"].str.upper())
+    drawn.loc[drawn["model"] == "COBA", ["peak_hz_fixed", "peak_hz_float64"]] = np.nan
+    figure = plot_by_format(drawn, "model", PANELS, f"COBA and PING in fixed point ({source})")
     write_figure(out / "formats.png", figure)
     columns = ["accuracy_float64", *PANELS, "spikes_identical", "overflows"]
     means = results.groupby(["model", "format"], sort=False)[columns].mean()

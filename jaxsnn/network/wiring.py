@@ -13,6 +13,8 @@ from jax import Array, lax
 
 from jaxsnn._util.pytree import Node, array_module, evolve, static
 
+_EDGES_AT_ONCE = 2**22  # that the host sums, since it copies each as 16 bytes
+
 
 class Wiring(Node):
     """What `Projection.wire` returns."""
@@ -160,8 +162,12 @@ class Edges(Wiring):
         return jax.ops.segment_sum(heard.astype(weights.dtype) * weights[:, None], self.post, self.targets).T
 
     def largest_load(self, weights: np.ndarray) -> float:
-        sets = np.abs(np.atleast_2d(weights), dtype=np.float64)
-        return float(max(np.bincount(self.post, magnitudes, 1).max() for magnitudes in sets))
+        parts = [slice(first, first + _EDGES_AT_ONCE) for first in range(0, 1 + len(self.post), _EDGES_AT_ONCE)]
+
+        def loads(weights: np.ndarray) -> Any:
+            return sum(np.bincount(self.post[x], np.abs(weights[x], dtype=np.float64), self.targets) for x in parts)
+
+        return float(max(loads(each).max() for each in np.atleast_2d(weights)))
 
     def largest_heard(self, values: Array) -> Array:
         largest = super().largest_heard(values)
