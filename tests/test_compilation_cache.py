@@ -64,4 +64,4 @@ def test_a_kernel_is_compiled_once_and_a_damaged_or_unusable_cache_only_costs_ti
     assert [compiles_with(tmp_path), compiles_with(tmp_path)] == [1, 0]
     (entry,) = tmp_path.glob("jaxsnn_kernel*-cache")
     entry.write_bytes(entry.read_bytes()[:-9])
-    assert compiles_with(tmp_path) == compiles_with(entry / "not a folder") == 1
+    assert [compiles_with(tmp_path), compiles_with(tmp_path), compiles_with(entry / "not a folder")] == [1, 0, 1]

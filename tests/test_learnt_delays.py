@@ -167,3 +167,20 @@ def test_mistakes_are_named():
     }.items():
         with pytest.raises(ValueError, match=message):
             mistake()
+
+
+@pytest.mark.parametrize("backend", ["xla", "kernel"])
+def test_with_many_targets_it_runs_compares_and_certifies_as_its_edges_do(backend):
+    r = np.random.default_rng(0)
+    late = snn.LearntDelays("input", "n", r.normal(0.1, 0.3, (5, 60)), r.uniform(2, 11, 5), shortest=2, longest=11)
+    x, found = r.random((3, 40, 5)) < 0.3, []
+    for projection in late, late.to_sparse():
+        net = snn.Network({"n": snn.LIF(60)}, {"in": projection}, {"input": 5})
+        found.append(
+            [
+                snn.simulate(net, x, "Q8.8", record="n.v", backend=backend).traces["n.v"].tolist(),
+                snn.compare(net, x, "loihi", backend=backend).as_dict(),
+                np.asarray(snn.certify(net, 0.7 * x, "Q12.16", backend=backend).certified).tolist(),
+            ]
+        )
+    assert found[0] == found[1]

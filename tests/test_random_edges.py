@@ -72,6 +72,9 @@ def test_a_seed_repeats_and_serves_several_projections():
     assert (first.delay == weighted.delay).all()
     assert (np.floor(weighted.weights) == first.pre - first.post).all()
     assert weighted.port == "x"
+    assert (draw(delay=delay, weights=weighted.weights).weights == weighted.weights).all()
+    with pytest.raises(ValueError, match="one number or a function"):
+        draw(delay=first.delay)
     for other in draw(seed=1), draw(target="c"):
         assert 60 < len(set(pairs(first)) & set(pairs(other))) < 140  # a tenth of a tenth of the pairs
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 LARGEST_MEAN = 10**6
 _THRESHOLDS = 32  # counts below this are looked up, and larger ones follow from a normal number
-_USUAL = 10
+_USUAL = 10  # a count seldom gets so far where the mean is 3 or less
 _TABLE_WORDS = _THRESHOLDS + 6
 
 # Both polynomials interpolate at the Chebyshev points. Lowest power first, in units of 2⁻²⁶.

@@ -145,7 +145,9 @@ def describe(
         own = jax.tree.leaves(link.weights)  # the first lane's are the finest: the others are zero wherever those are
         nonzero = max(map(_estimate_nonzero, own)) if countable else weights
         real = feeds[link.source].kind is None if link.source in feeds else link.source not in spiking
-        kind = link.wiring.kind if all(each.wiring.kind == link.wiring.kind for each in links) else None
+        kinds = {each.wiring.kind for each in links}
+        # A chip may hold a matrix as edges, or the reverse. What runs edges by events can do so for a matrix too.
+        kind = link.wiring.kind if len(kinds) == 1 else "edges" if kinds == {"matrix", "edges"} else None
         delays, swept = tuple(sorted({d for each in links for d in each.delays})), any(each.swept for each in links)
         layout = kind, links[-1].wiring.route, delays, sizes[link.source], weights, nonzero
         return ProjectionFacts(link.source, link.target, *layout, swept, real, link.source in shared)

@@ -15,6 +15,7 @@ from jaxsnn.network.projections import Sparse
 from jaxsnn.network.wiring import Edges, Matrix, Wiring
 
 LONGEST = 1000  # training computes with every delay that a synapse might have
+_MOST_GATES = 32
 
 
 class LearntDelays(Projection):
@@ -127,7 +128,8 @@ class LearntDelays(Projection):
         if self.delay.shape != self.delay_shape:
             raise ValueError(f"a grid can't vary the delay of {self.label}; list whole networks instead")
         senders = sources * len(self.delays)
-        if self.delay.ndim == 1 and not is_traced(self.delay):
+        # A matrix adds a spike's weights far faster than edges do, but picking its sources costs a pass for each delay.
+        if self.delay.ndim == 1 and not is_traced(self.delay) and len(self.delays) <= min(_MOST_GATES, targets // 4):
             return _Tapped(sources, self.route, tuple(_chosen(self.delay, self.delays))), weights
         if not is_traced(self.delay):
             pre, post, _, steps = evolve(self, weights=np.empty(0)).synapses()
@@ -153,14 +155,11 @@ class _Tapped(Matrix):
     """A matrix behind several delays. Either `gates` pick one for each source, or it has rows for all of them."""
 
     gates: tuple[Array, ...] | None  # for each delay, [sources] of 0 or 1
-    taps: Any = None
-
-    def with_taps(self, taps: Any) -> "_Tapped":
-        return evolve(self, taps=taps)
 
     def simplified(self, signal: Array, dtype: Any) -> tuple[Wiring, Array]:
         # Taps that are known in advance are runs of rows, and a kernel can take those.
-        heard = [signal[rows] if is_traced(rows) else signal[rows[0] : rows[-1] + 1] for rows in self.taps.T]
+        known = isinstance(self.taps, np.ndarray)
+        heard = [signal[rows[0] : rows[-1] + 1] if known else jnp.asarray(signal)[rows] for rows in self.taps.T]
         matrix = Matrix(self.fan_in, self.route)
         if self.gates is None:
             return matrix, jnp.concatenate(heard, -1)
@@ -171,9 +170,6 @@ class _Tapped(Matrix):
             else:
                 picked = jnp.where(gate != 0, rows, picked)
         return matrix, picked
-
-    def largest_heard(self, values: Array) -> Array:
-        return super().largest_heard(values)[self.taps].max(1)
 
     def product(self, signal: Array, weights: Array) -> Array:
         matrix, signal = self.simplified(signal, weights.dtype)

@@ -156,9 +156,9 @@ class Sparse(Projection):
             target: The name of a population.
             pre: Which neurons of the source may send: a `range`, or a number n for the first n.
             post: Which neurons of the target may receive, likewise.
-            weights: One number; [edges], in the order of source and then target; or a function `(random, pre, post)`
-                that returns [edges] from a NumPy generator and the edges' two ends, each [edges].
-            delay: In whole steps, in the same three forms.
+            weights: One number; [edges], in the order that they are returned; or a function `(random, pre, post)`
+                that gives [edges] from a NumPy generator and the edges' two ends, each [edges].
+            delay: In whole steps: one number, or such a function.
             probability: Each pair is connected with this probability, independently of the others.
             in_degree: Instead, each target gets exactly this many different sources.
             total: Instead, so many pairs are drawn independently. Only with this rule may a pair occur twice.
@@ -176,22 +176,17 @@ class Sparse(Projection):
             (500, 80)
         """
         pre, post = neuron_range("pre", pre), neuron_range("post", post)
-        ends = zlib.crc32(f"{source}\0{target}\0{pre}\0{post}".encode())
-        # With a stream each, a change to the weights leaves the delays as they were.
-        for_edges, for_weights, for_delays = np.random.default_rng([checks.whole_number("seed", seed), ends]).spawn(3)
+        names = zlib.crc32(f"{source}\0{target}\0{pre}\0{post}".encode())
+        # With a stream each, a change to the weights leaves the edges and the delays as they were.
+        for_edges, for_weights, for_delays = np.random.default_rng([checks.whole_number("seed", seed), names]).spawn(3)
         skip_self = source == target and not self_connections
-        edges = draw_edges(for_edges, pre, post, skip_self, probability, in_degree, total)
-        weights = weights(for_weights, *edges) if callable(weights) else weights
-        delay = delay(for_delays, *edges) if callable(delay) else delay
-        # Edges that are sorted already are run as they are, without a second copy.
-        return cls(source, target, *edges, weights, delay, **options)._sorted()
-
-    def _sorted(self) -> Self:
-        if self.order is None:
-            return self
-        arrays = {name: vars(self)[name][self.order] for name in ("pre", "post", "lag", "weights")}
-        arrays = {name: x if is_traced(x) else aligned_copy(x, x.dtype) for name, x in arrays.items()}
-        return evolve(self, order=None, **arrays)
+        ends = draw_edges(for_edges, pre, post, skip_self, probability, in_degree, total)
+        if callable(delay):
+            ends, delay = _by_delay(ends, delay(for_delays, *ends))
+        elif np.ndim(delay):
+            raise ValueError("the delay of random connections is an array; expected one number or a function")
+        weights = weights(for_weights, *ends) if callable(weights) else weights
+        return cls(source, target, *ends, weights, delay, **options)
 
     @property
     def delay(self) -> Any:
@@ -226,6 +221,16 @@ class Sparse(Projection):
 
     def synapses(self) -> Synapses:
         return Synapses(self.pre, self.post, self.weights, np.broadcast_to(self.delay, self.pre.shape).astype(np.int32))
+
+
+def _by_delay(ends: tuple[np.ndarray, np.ndarray], delay: Any) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
+    """Edges that are sorted by source, with the shortest delays first. A run then needs no sorted copy of them."""
+    delay = checks.whole_numbers("the drawn delay", delay, MAX_DELAY)
+    if delay.shape != ends[0].shape:  # one number will do, and `Sparse` refuses any other shape
+        return ends, delay
+    delay = delay.astype(np.min_scalar_type(delay.max(initial=0)))  # narrow integers sort in linear time
+    order = np.argsort(delay, kind="stable")
+    return (ends[0][order], ends[1][order]), delay[order]
 
 
 def _sorting_order(pre: Any, lag: np.ndarray | None) -> Any:

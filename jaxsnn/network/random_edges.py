@@ -12,7 +12,7 @@ import numpy as np
 from jaxsnn._util import checks
 from jaxsnn._util.memory import check_memory
 
-_BYTES_PER_EDGE = 48  # at the peak, while a projection is built
+_BYTES_PER_EDGE = 64  # at the peak, while a projection is built
 
 
 def draw_edges(

@@ -4,6 +4,7 @@ A wiring holds no weights. An arithmetic passes it weights and signals in whatev
 times for one sum. The products here are the reference; a back end may compute the same values in its own way.
 """
 
+from dataclasses import field
 from typing import Any, ClassVar
 
 import jax
@@ -21,6 +22,7 @@ class Wiring(Node):
 
     fan_in: int = static()  # a bound on the number of terms in one target's sum
     route: str = static()  # "events" asks to deliver only from the sources that fire
+    taps: Any = field(default=None, kw_only=True)  # set by `with_taps`
 
     kind: ClassVar[str | None] = None
     """Names the layout of the weights for back ends that have their own code for it: "matrix" or "edges"."""
@@ -49,11 +51,12 @@ class Wiring(Node):
 
     def largest_heard(self, values: Array) -> Array:
         """Of `values` that are shaped like a signal, the largest that each step's product reads: [steps, *batch, 1]."""
-        return values.max(-1, keepdims=True)
+        largest = values.max(-1, keepdims=True)
+        return largest if self.taps is None else largest[self.taps].max(1)
 
     def with_taps(self, taps: Any) -> "Wiring":
         """For several delays: the wiring whose step t reads row `taps[t, k]` of the signal for its k-th delay."""
-        raise NotImplementedError
+        return evolve(self, taps=taps)
 
 
 class Matrix(Wiring):
@@ -102,7 +105,6 @@ class Edges(Wiring):
     post: Any
     offsets: Any
     targets: int = static()
-    taps: Any = None
     lag: Any = None  # each edge's k, where the projection has that array anyway: a list of senders would be a copy
     sources: int = static(default=0)  # needed only with `lag`
 
@@ -129,9 +131,6 @@ class Edges(Wiring):
         pre, post = np.pad(pre, spare, constant_values=senders), np.pad(post, spare)
         return Edges.of(pre.astype(np.int32), post.astype(np.int32), senders, targets, fan_in, "events")
 
-    def with_taps(self, taps: Any) -> "Edges":
-        return evolve(self, taps=taps)
-
     def result_shape(self, signal: Array) -> tuple[int, ...]:
         return (len(signal if self.taps is None else self.taps), *signal.shape[1:-1], self.targets)
 
@@ -144,7 +143,7 @@ class Edges(Wiring):
     def product(self, signal: Array, weights: Array) -> Array:
         if weights.size == 0:
             return jnp.zeros(self.result_shape(signal), weights.dtype)
-        flat = signal.reshape(-1, signal.shape[-1])
+        flat = jnp.asarray(signal).reshape(-1, signal.shape[-1])
         rows = flat if self.taps is None else self.tapped_rows(signal)
         pre = jnp.asarray(self.senders)
         post = jnp.where((pre >= 0) & (pre < len(self.offsets) - 1), self.post, -1)
@@ -168,10 +167,6 @@ class Edges(Wiring):
             return sum(np.bincount(self.post[x], np.abs(weights[x], dtype=np.float64), self.targets) for x in parts)
 
         return float(max(loads(each).max() for each in np.atleast_2d(weights)))
-
-    def largest_heard(self, values: Array) -> Array:
-        largest = super().largest_heard(values)
-        return largest if self.taps is None else largest[self.taps].max(1)
 
 
 def senders_of(pre: Any, lag: Any, sources: int) -> Any:

@@ -14,11 +14,13 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
     if not (options["jax_compilation_cache_dir"] and options["jax_enable_compilation_cache"]):
         return build()
     cache, limit = None, options["jax_compilation_cache_max_size"]
-    # Entries are compressed for the sake of zlib's checksum: machine code that was cut short must never run.
-    with suppress(OSError, RuntimeError, zlib.error):
+    with suppress(OSError, RuntimeError):
         cache = LRUCache(options["jax_compilation_cache_dir"], max_size=limit) if limit else None
-        if cache and (entry := cache.get(key)):
-            return zlib.decompress(entry)
+        if cache and (entry := cache.get(key)) is not None:
+            # Entries are compressed for the sake of zlib's checksum: machine code that was cut short must never run.
+            with suppress(zlib.error):
+                return zlib.decompress(entry)
+            (cache.path / f"{key}-cache").unlink()
     result = build()
     if cache:
         with suppress(OSError):

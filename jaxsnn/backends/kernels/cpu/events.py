@@ -23,16 +23,16 @@ Addresses = Mapping[Row, Any]
 class Events:
     """The non-zero entries of the `signal` at an address, listed in order, for a product in `dtype`.
 
-    With `taps`, the address has many rows of signal. The taps are the address and the count of the numbers of those
-    that are listed, as if they followed each other.
+    With `taps`, the signal is `delays` rows of a ring at that address, listed as if they followed each other. `taps` is
+    the address of those rows' numbers.
     """
 
     def __init__(
-        self, memory: Memory, signal: Row, address: Any, dtype: np.dtype, taps: tuple[Any, int] = (None, 1)
+        self, memory: Memory, signal: Row, address: Any, dtype: np.dtype, taps: Any = None, delays: int = 1
     ) -> None:
         self.code = code = memory.code
-        self.signal, self.address, self.dtype, self.taps = signal, address, dtype, taps[0]
-        self.positions = memory.take(taps[1] * signal.width * _POSITION_BYTES).pointer
+        self.signal, self.address, self.dtype, self.taps = signal, address, dtype, taps
+        self.positions = memory.take(delays * signal.width * _POSITION_BYTES).pointer
         count = code.variable(INDEX(0))
 
         def take_lowest(start: Any, bits: Any) -> None:
@@ -40,7 +40,7 @@ class Events:
             code.store(code.add(number, code.zext(code.any_bit(bits), INDEX)), count)
             code.store(code.add(start, code.pop_lowest_bit(bits)), code.at(self.positions, number, _POSITION_BYTES))
 
-        with code.times(taps[1]) as tap:
+        with code.times(delays) as tap:
             for first, mask in masks(code, self._row(tap), signal.width, signal.dtype):
                 start, bits = code.flat(as_index(tap), signal.width, first), code.variable(mask)
                 take_lowest(start, bits)  # most words have one event or none, and then no branch is mispredicted
@@ -117,7 +117,7 @@ def emit_by_taps(memory: Memory, row: Row, addresses: Addresses) -> None:
     """
     ring, taps = row.args[3:]
     memory.code.clear(addresses[row], row.width * row.dtype.itemsize)
-    events = Events(memory, ring, addresses[ring], row.dtype, (addresses[taps], taps.width))
+    events = Events(memory, ring, addresses[ring], row.dtype, addresses[taps], taps.width)
     _add_to_targets(memory, row, addresses, events, 0)
 
 
