@@ -48,11 +48,13 @@ def nest(scale: float) -> Callable[[], Any]:
         drive = nest.Create("poisson_generator", 1, {"rate": cortex.BACKGROUND_INPUTS[name] * cortex.BACKGROUND_HZ})
         nest.Connect(drive, own, syn_spec={"weight": 1000 * cortex.WEIGHT, "delay": 1.5})
         nest.Connect(own, recorders[name])
+        nest.CopyModel("static_synapse", name)  # a thread can hold only 134 million synapses of one model
     for p in cortex.pathways(scale):
         weight = nest.random.normal(1000 * p.weight, 1000 * abs(p.weight) * cortex.WEIGHT_SPREAD)
         delay = nest.math.redraw(nest.random.normal(p.delay, p.delay * cortex.DELAY_SPREAD), cortex.DT, math.inf)
         rule = {"rule": "fixed_total_number", "N": p.synapses}
-        nest.Connect(cells[p.source], cells[p.target], rule, {"weight": weight, "delay": delay})
+        synapse = {"synapse_model": p.source, "weight": weight, "delay": delay}
+        nest.Connect(cells[p.source], cells[p.target], rule, synapse)
     nest.Prepare()
     built = time.perf_counter() - start
 

@@ -112,4 +112,5 @@ def _delays(mean: float, random: np.random.Generator, pre: np.ndarray, post: np.
     while count := np.count_nonzero(short):
         steps[short] = random.normal(mean / DT, DELAY_SPREAD * mean / DT, count)
         short = steps < 1
-    return np.rint(steps).astype(np.int32)
+    # A spike is at the end of its step, and a current acts from the start of the step in which it arrives.
+    return np.rint(steps).astype(np.int32) + 1

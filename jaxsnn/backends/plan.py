@@ -33,10 +33,12 @@ TRACED_BUFFERS, HOST_BUFFERS = 2**26, 2**24  # bytes of inputs and recordings in
 BUFFERS_PER_STATE = 3  # or so many times a large state, since each call copies that
 
 # Kernels for parts of the network.
-WEIGHTS_PER_EDGE = 16  # a matrix with fewer non-zeros than one in so many is run as its edges
+# A matrix with fewer non-zeros than one in so many is run as its edges. A batch gains more from its blocks.
+WEIGHTS_PER_EDGE, WEIGHTS_PER_EDGE_IN_A_BATCH = 16, 64
 BLOCKED_ROWS = 8  # steps × samples of one call that repay copying a large matrix into the cache, block by block
 SMALLEST_BLOCK = 2**11  # neuron-steps of a population that repay a call
 BYTES_PER_THREAD = 2**20  # that a thread must pass over to repay waking it
+WEIGHTS_PER_VISIT = 128  # for that, a step is taken to visit one weight in so many
 
 # The active set.
 SMALLEST_ACTIVE_SET = 2048  # neurons; its sizes are powers of two, since each compiles anew
@@ -319,7 +321,9 @@ def _why_not_by_events(job: Job, p: ProjectionFacts) -> str | None:
 def _is_mostly_zeros(job: Job, p: ProjectionFacts) -> bool:
     large = p.kind == "matrix" and p.route != "events" and p.weights > CACHED_WEIGHTS and not p.swept
     spikes = p.source in job.populations and not p.real
-    return large and spikes and p.nonzero * WEIGHTS_PER_EDGE <= p.weights and not _why_short(job)
+    in_blocks = p.route == "auto" and job.samples * job.copies >= BLOCKED_ROWS
+    sparse = p.nonzero * (WEIGHTS_PER_EDGE_IN_A_BATCH if in_blocks else WEIGHTS_PER_EDGE) <= p.weights
+    return large and spikes and sparse and not _why_short(job)
 
 
 def _may_sleep(job: Job, name: str) -> bool:

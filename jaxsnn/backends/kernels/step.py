@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxsnn.backends.kernels.rows import Graph, Row, Unsupported, ancestors
+from jaxsnn.backends.plan import WEIGHTS_PER_VISIT
 
 
 class Arguments(NamedTuple):
@@ -62,8 +63,9 @@ class Step:
 
     @property
     def bytes(self) -> int:
-        """What a step of one sample carries, reads and writes."""
-        return sum(x.bytes for x in (*self.carry, *self.inputs.x, *self.y))
+        """About what a step of one sample carries, reads and writes."""
+        own = sum(x.bytes for x in (*self.carry, *self.inputs.x, *self.y))
+        return own + sum(x.bytes for x in self.inputs.shared) // WEIGHTS_PER_VISIT
 
     def kept_for(self, results: Sequence[Row]) -> tuple[list[Row], dict[Row, Row]]:
         """What `results` need of a step going forward: event products, and carried rows with their next values."""

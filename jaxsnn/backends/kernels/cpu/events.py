@@ -16,6 +16,7 @@ from jaxsnn.backends.kernels.rows import Row
 _POSITION_BYTES = INDEX.width // 8
 _TOTALS = 14  # registers that one turn over the events can fill, of x86's sixteen
 _EVENTS_AHEAD = 8  # the edges of the event so far ahead are fetched from memory early
+_EDGES_PER_LINE, _EDGES_FETCHED = 16, 1024
 
 Addresses = Mapping[Row, Any]
 
@@ -151,12 +152,21 @@ def _each_edge(events: Events, delay: int, row: Row, addresses: Addresses, weigh
     def ahead(number: Any, distance: int) -> Any:
         return events.source(code.least(code.add(number, INDEX(distance)), code.sub(events.count, INDEX(1))))
 
+    def fetch(edge: Any) -> None:
+        code.prefetch(code.at(post, edge, 4))
+        for line in range(0, _EDGES_PER_LINE * row.dtype.itemsize, 64):
+            code.prefetch(code.at(code.at(weights, edge, row.dtype.itemsize), line))
+
     with code.range(events.count) as number:
         code.prefetch(code.at(offsets, ahead(number, 2 * _EVENTS_AHEAD), 4))
         coming = code.read_index(offsets, ahead(number, _EVENTS_AHEAD))
-        for array, size in (weights, row.dtype.itemsize), (post, 4):
-            for line in 0, 64:
-                code.prefetch(code.at(code.at(array, coming, size), line))
+        for line in 0, 1:
+            fetch(code.add(coming, INDEX(line * _EDGES_PER_LINE)))
+        # The rest of a long list comes just before it is needed, so that it doesn't crowd the cache.
+        first, stop = (code.read_index(offsets, code.add(ahead(number, 1), INDEX(end))) for end in (0, 1))
+        stop = code.least(stop, code.add(first, INDEX(_EDGES_FETCHED)))
+        with code.range(stop, _EDGES_PER_LINE, start=code.add(first, INDEX(2 * _EDGES_PER_LINE))) as edge:
+            fetch(edge)
         source = events.source(number)
         with code.edges_of(source, post, offsets, targets) as (edge, target):
             yield source, edge, target
