@@ -106,12 +106,10 @@ class Code(ir.IRBuilder):
         return [self.sdiv(self.mul(self.add(part, INDEX(end)), as_index(items)), parts) for end in (0, 1)]
 
     @contextmanager
-    def edges_of(
-        self, sender: Any, post: Any, offsets: Any, targets: int, skip: Index = 0, stride: int = 1
-    ) -> Iterator[tuple[Any, Any]]:
+    def edges_of(self, sender: Any, post: Any, offsets: Any, targets: int) -> Iterator[tuple[Any, Any]]:
         """A loop over a sender's edges, which gives each one's position and target."""
         first, stop = (self.read_index(offsets, self.add(sender, INDEX(end))) for end in (0, 1))
-        with self.range(stop, stride, start=self.add(first, as_index(skip))) as edge:
+        with self.range(stop, start=first) as edge:
             target = self.read_index(post, edge)
             # An index that was traced has never been checked, and may point anywhere.
             with self.if_then(self.icmp_unsigned("<", target, INDEX(targets)), likely=True):
@@ -125,12 +123,13 @@ class Code(ir.IRBuilder):
             yield self.pop_lowest_bit(bits)
 
     def any_bit(self, variable: Any) -> Any:
-        return self.icmp_unsigned("!=", self.load(variable), INDEX(0))
+        word = self.load(variable)
+        return self.icmp_unsigned("!=", word, word.type(0))
 
     def pop_lowest_bit(self, variable: Any) -> Any:
         """Clear the lowest bit that is set, and give its position."""
         word = self.load(variable)
-        self.store(self.and_(word, self.sub(word, INDEX(1))), variable)
+        self.store(self.and_(word, self.sub(word, word.type(1))), variable)
         return self.cttz(word, BIT(0))
 
     @contextmanager

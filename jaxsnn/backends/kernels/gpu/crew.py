@@ -13,6 +13,7 @@ from jaxsnn.backends.kernels.device import Device
 from jaxsnn.backends.kernels.layout import Memory, spaced
 
 WARP = 32
+MASK = ir.IntType(WARP)  # a bit for each thread of a warp
 SHARED_BYTES = 48 * 2**10  # that every GPU gives a block without being asked for more
 _WORD = np.dtype(np.int32)
 
@@ -26,6 +27,10 @@ class CrewCode(Code):
     @abstractmethod
     def each_thread(self) -> AbstractContextManager[Any]:
         """Code that every thread runs, given its number, and a barrier after it."""
+
+    @abstractmethod
+    def vote(self, choice: Any, mask: Any, entry: Any) -> None:
+        """Write `choice` to bit number `entry` from the address `mask` on. A whole warp does so, for its entries."""
 
     @contextmanager
     def phase(self) -> Iterator[None]:

@@ -17,7 +17,7 @@ from llvmlite import ir
 from jaxsnn.backends.kernels.code import INDEX, Code, Index, as_index
 from jaxsnn.backends.kernels.cpu.device import Cpu
 from jaxsnn.backends.kernels.device import Launch, Work
-from jaxsnn.backends.kernels.gpu.crew import SHARED_BYTES, CrewCode
+from jaxsnn.backends.kernels.gpu.crew import MASK, SHARED_BYTES, WARP, CrewCode
 from jaxsnn.backends.kernels.gpu.device import Gpu
 from jaxsnn.backends.kernels.layout import Memory
 from jaxsnn.backends.plan import Plan
@@ -74,6 +74,12 @@ class _EmulatedCode(CrewCode):
 
     def each_thread(self) -> Any:
         return self.shuffled(self.threads)
+
+    def vote(self, choice: Any, mask: Any, entry: Any) -> None:
+        word = self.at(mask, self.udiv(entry, INDEX(WARP)), WARP // 8)
+        bit = self.shl(MASK(1), self.trunc(self.urem(entry, INDEX(WARP)), MASK))
+        before = self.load(word, typ=MASK)
+        self.store(self.select(choice, self.or_(before, bit), self.and_(before, self.not_(bit))), word)
 
     def within(self, pointer: Any, size: Index) -> Any:
         pointer = super().at(pointer, 0)

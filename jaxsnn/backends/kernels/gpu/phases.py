@@ -1,6 +1,7 @@
 """A step's stages as tasks for a crew, put into as few phases as their reads and writes allow."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -8,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsnn.backends.kernels import elementwise, operations
-from jaxsnn.backends.kernels.code import INDEX, Place, vector_type
-from jaxsnn.backends.kernels.gpu.crew import WARP, CrewMemory
+from jaxsnn.backends.kernels.code import BIT, INDEX, Place, vector_type
+from jaxsnn.backends.kernels.gpu.crew import MASK, WARP, CrewMemory
+from jaxsnn.backends.kernels.gpu.sums import IntegerSums
 from jaxsnn.backends.kernels.rows import ELEMENTWISE, Row
 
-_INT32, _INT64, _FLOAT64 = map(np.dtype, (np.int32, np.int64, np.float64))
-_UPPER_BITS, _LOWER_BITS = 16, 40  # the fraction bits of the two integers in which floats are added along edges
+_EDGES_AT_ONCE = 4  # that a thread reads before it uses the first, so that its waits for memory overlap
 
 
 class Task(NamedTuple):
@@ -29,7 +30,8 @@ def emit_stages(
 ) -> None:
     writer = _Tasks(memory, {row: place.pointer for row, place in places.items()}, replaced)
     phases: list[list[Task]] = []
-    for task in (task for stage in stages for task in writer.of(stage)):
+    joined = ([row for stage in alike for row in stage] for _, alike in itertools.groupby(stages, _loop_of))
+    for task in (task for stage in joined for task in writer.of(stage)):
         # It joins the earliest phase that it may. After a task of that phase, it may touch only its own entries.
         number = max(
             (
@@ -52,10 +54,21 @@ def has(row: Row) -> bool:
     return not row.args or row.op in ELEMENTWISE or hasattr(_Tasks, f"_{row.op}")
 
 
+def _loop_of(stage: Sequence[Row]) -> Any:
+    """Equal for stages that can share their loop, such as the products with each limb of a weight."""
+    row = stage[0]
+    shared = {"by_events": row.args[:1], "by_edges": row.args[1:], "copy": ()}
+    return (row.op, row.width, shared[row.op]) if len(stage) == 1 and row.op in shared else row
+
+
 def _conflicts(earlier: Task, later: Task) -> Iterator[bool]:
     """For each buffer that both touch and one writes, whether that needs a barrier."""
     for first, second in (earlier.writes, later.reads), (earlier.reads, later.writes), (earlier.writes, later.writes):
         yield from (not (first[buffer] and second[buffer]) for buffer in first.keys() & second.keys())
+
+
+def _words(signal: Row) -> int:
+    return -(-signal.width // WARP)
 
 
 class _Tasks:
@@ -73,7 +86,7 @@ class _Tasks:
             }
             emit = functools.partial(elementwise.emit_pass, self.code, stage, addresses, self.replaced)
             return iter([Task(emit, reads, {addresses[each]: True for each in stage if each in addresses})])
-        return getattr(self, f"_{row.op}")(row)
+        return getattr(self, f"_{row.op}")(*stage)
 
     def _reduce_sum(self, row: Row) -> Iterator[Task]:
         """A tree in which each thread combines up to a warp's worth of entries, in a fixed order."""
@@ -90,26 +103,28 @@ class _Tasks:
         terms, width = self.addresses[row.args[0]], row.args[0].width
         while width > 1:
             count = -(-width // WARP)
-            results = self.addresses[row] if count == 1 else self._buffer(count, dtype)
+            results = self.addresses[row] if count == 1 else self.memory.take(count * dtype.itemsize).pointer
             yield Task(functools.partial(level, terms, width, results, count), {terms: False}, {results: True})
             terms, width = results, count
 
     _reduce_min = _reduce_sum
 
-    def _by_events(self, row: Row) -> Iterator[Task]:
+    def _by_events(self, *rows: Row) -> Iterator[Task]:
         """A thread for each target adds its weights from the sources that fire, in their order."""
-        code, dtype, (signal, matrix) = self.code, row.dtype, row.args
+        code, signal, width = self.code, rows[0].args[0], rows[0].width
 
         def emit() -> None:
-            with code.each(row.width) as target:
-                total = code.variable(vector_type(dtype, 1)(None))
+            with code.each(width) as target:
+                totals = {row: code.variable(vector_type(row.dtype, 1)(None)) for row in rows}
                 with self._each_event(signal) as source:
-                    weight = code.read(self.addresses[matrix], code.flat(source, row.width, target), dtype, 1)
-                    added = self._plus(code.load(total), signal, source, weight, dtype)
-                    code.store(operations.saturated(code, added, row.value), total)
-                code.write(code.load(total), self.addresses[row], target, dtype)
+                    for row, total in totals.items():
+                        weight = code.read(self.addresses[row.args[1]], code.flat(source, width, target), row.dtype, 1)
+                        added = self._plus(code.load(total), signal, source, weight, row.dtype)
+                        code.store(operations.saturated(code, added, row.value), total)
+                for row, total in totals.items():
+                    code.write(code.load(total), self.addresses[row], target, row.dtype)
 
-        yield from self._with_events([signal], Task(emit, self._any(matrix), self._own(row)))
+        yield from self._with_events([signal], Task(emit, self._any(*(row.args[1] for row in rows)), self._own(*rows)))
 
     def _outer(self, row: Row) -> Iterator[Task]:
         code, dtype, (signal, cotangent), totals = self.code, row.dtype, row.args, self.addresses[row]
@@ -157,94 +172,92 @@ class _Tasks:
 
         return Task(emit, self._any(weights, cotangent), self._own(row))
 
-    def _by_edges(self, row: Row) -> Iterator[Task]:
-        """A warp for each spike adds its edges to their targets, as integers, so that the order does not matter."""
-        code, dtype, weights, floats = self.code, row.dtype, row.args[0], row.dtype.kind == "f"
-        whole = _INT64 if floats else _INT32
-        sums = [self._buffer(row.width, whole) for _ in range(1 + floats)]
-
-        def convert(value: Any, old: np.dtype, new: np.dtype) -> Any:
-            return operations.convert(code, value, old, new)
-
-        def scaled(value: Any, bits: int) -> Any:
-            return code.fmul(value, value.type([2.0**bits]))
+    def _by_edges(self, *rows: Row) -> Iterator[Task]:
+        """The edges of each spike are added to their targets as integers, so that the order does not matter."""
+        code, width = self.code, rows[0].width
+        sums = {row: IntegerSums(self.memory, width, row.dtype) for row in rows}
+        buffers = [buffer for each in sums.values() for buffer in each.buffers]
 
         def clear() -> None:
-            with code.each(row.width) as target:
-                for each in sums:
-                    code.write(vector_type(whole, 1)(None), each, target, whole)
+            with code.each(width) as target:
+                for each in sums.values():
+                    each.clear(target)
 
-        def add(signal: Row, source: Any, edge: Any, target: Any) -> None:
-            weight = code.read(self.addresses[weights], edge, dtype, 1)
-            term = self._plus(weight.type(None), signal, source, weight, dtype)
-            if floats:
-                exact = scaled(convert(term, dtype, _FLOAT64), _UPPER_BITS)
-                upper = code.intrinsic("roundeven", exact)
-                lower = code.intrinsic("roundeven", scaled(code.fsub(exact, upper), _LOWER_BITS))
-                parts = [convert(each, _FLOAT64, whole) for each in (upper, lower)]
-            else:
-                parts = [convert(term, dtype, whole)]
-            for total, part in zip(sums, (code.extract_element(x, INDEX(0)) for x in parts), strict=True):
-                with code.if_then(code.icmp_signed("!=", part, part.type(0))):
-                    code.add_atomically(code.at(total, target, whole.itemsize), part)
+        def read(edge: Any) -> list[Any]:
+            return [code.read(self.addresses[row.args[0]], edge, row.dtype, 1) for row in rows]
+
+        def add(signal: Row, source: Any, edge: Any, target: Any, weights: list[Any]) -> None:
+            for row, weight in zip(rows, weights, strict=True):
+                sums[row].add(target, self._plus(weight.type(None), signal, source, weight, row.dtype))
 
         def finish() -> None:
-            with code.each(row.width) as target:
-                parts = [code.read(each, target, whole, 1) for each in sums]
-                if floats:
-                    upper, lower = (convert(each, whole, _FLOAT64) for each in parts)
-                    total = convert(
-                        scaled(code.fadd(upper, scaled(lower, -_LOWER_BITS)), -_UPPER_BITS), _FLOAT64, dtype
-                    )
-                else:
-                    total = convert(parts[0], whole, dtype)
-                code.write(total, self.addresses[row], target, dtype)
+            with code.each(width) as target:
+                for row in rows:
+                    code.write(sums[row].total(target), self.addresses[row], target, row.dtype)
 
-        yield Task(clear, {}, dict.fromkeys(sums, True))
-        scatter = functools.partial(self._along_edges, row, row.width, add)
-        yield from self._with_events(row.args[3:], Task(scatter, self._any(weights), dict.fromkeys(sums, False)))
-        yield Task(finish, dict.fromkeys(sums, True), self._own(row))
+        yield Task(clear, {}, dict.fromkeys(buffers, True))
+        scatter = functools.partial(self._along_edges, rows[0], width, read, add)
+        weights = self._any(*(row.args[0] for row in rows))
+        yield from self._with_events(rows[0].args[3:], Task(scatter, weights, dict.fromkeys(buffers, False)))
+        yield Task(finish, dict.fromkeys(buffers, True), self._own(*rows))
 
     def _edges_outer(self, row: Row) -> Iterator[Task]:
         code, dtype, cotangent, totals = self.code, row.dtype, row.args[0], self.addresses[row]
 
-        def add(signal: Row, source: Any, edge: Any, target: Any) -> None:
-            total, own = code.read(totals, edge, dtype, 1), code.read(self.addresses[cotangent], target, dtype, 1)
+        def add(signal: Row, source: Any, edge: Any, target: Any, total: Any) -> None:
+            own = code.read(self.addresses[cotangent], target, dtype, 1)
             code.write(self._plus(total, signal, source, own, dtype), totals, edge, dtype)
 
-        emit = functools.partial(self._along_edges, row, cotangent.width, add)
+        read = functools.partial(code.read, totals, dtype=dtype, lanes=1)
+        emit = functools.partial(self._along_edges, row, cotangent.width, read, add)
         yield from self._with_events(row.args[3:], Task(emit, self._any(cotangent), self._any(row)))
 
-    def _along_edges(self, row: Row, targets: int, visit: Callable[[Row, Any, Any, Any], None]) -> None:
-        """The warps share out the spikes, and a warp's threads the edges of each."""
+    def _along_edges(self, row: Row, targets: int, read: Callable[[Any], Any], visit: Callable[..., None]) -> None:
+        """`visit(signal, source, edge, target, read(edge))` for each edge of each spike.
+
+        Squads of one or more warps share out the words of the masks, and a squad's threads the edges of each spike.
+        """
         code, (_, post, offsets, *signals) = self.code, row.args
-        warp, lane = code.udiv(code.thread, INDEX(WARP)), code.urem(code.thread, INDEX(WARP))
-        for delay, signal in enumerate(signals):
-            with self._each_event(signal, warp, code.threads // WARP) as source:
-                sender = code.add(source, INDEX(delay * signal.width))
-                edges = code.edges_of(sender, self.addresses[post], self.addresses[offsets], targets, lane, WARP)
-                with edges as (edge, target):
-                    visit(signal, source, edge, target)
+        words, warps = _words(signals[0]), code.threads // WARP
+        squads = min(warps, words * len(signals))
+        size, at_once = warps // squads * WARP, max(1, _EDGES_AT_ONCE // len(signals))
+        squad, member = code.udiv(code.thread, INDEX(size)), code.urem(code.thread, INDEX(size))
+
+        def deliver(signal: Row, source: Any, sender: Any) -> None:
+            first, stop = (code.read_index(self.addresses[offsets], code.add(sender, INDEX(end))) for end in (0, 1))
+            with code.range(stop, size * at_once, start=code.add(first, member)) as start:
+                edges = [code.add(start, INDEX(size * turn)) for turn in range(at_once)]
+                within = [code.least(edge, code.sub(stop, INDEX(1))) for edge in edges]
+                found = [(code.read_index(self.addresses[post], edge), read(edge)) for edge in within]
+                for edge, (target, value) in zip(edges, found, strict=True):
+                    # An index that was traced has never been checked, and may point anywhere.
+                    real = code.and_(code.icmp_signed("<", edge, stop), code.icmp_unsigned("<", target, INDEX(targets)))
+                    with code.if_then(real):
+                        visit(signal, source, edge, target, value)
+
+        with code.if_then(code.icmp_signed("<", squad, INDEX(squads))):
+            for delay, signal in enumerate(signals):
+                first_word = code.urem(code.add(squad, INDEX(-delay * words % squads)), INDEX(squads))
+                with self._each_event(signal, first_word, squads) as source:
+                    deliver(signal, source, code.add(source, INDEX(delay * signal.width)))
 
     def _with_events(self, signals: Sequence[Row], task: Task) -> Iterator[Task]:
         """`task`, after those that pack each signal's non-zero entries into a mask with a bit for each."""
         code = self.code
 
         def pack(signal: Row) -> None:
-            with code.each(-(-signal.width // WARP)) as number:
-                word, first = code.variable(INDEX(0)), code.mul(number, INDEX(WARP))
-                with code.range(code.least(WARP, code.sub(INDEX(signal.width), first))) as bit:
-                    value = code.read(self.addresses[signal], code.add(first, bit), signal.dtype, 1)
-                    fires = code.extract_element(
-                        operations.convert(code, value, signal.dtype, np.dtype(bool)), INDEX(0)
-                    )
-                    code.store(code.or_(code.load(word), code.shl(code.zext(fires, INDEX), bit)), word)
-                code.store(code.load(word), code.at(self.masks[signal], number, 8))
+            with code.each(_words(signal) * WARP) as entry:
+                fires = code.variable(BIT(0))
+                with code.if_then(code.icmp_signed("<", entry, INDEX(signal.width))):
+                    value = code.read(self.addresses[signal], entry, signal.dtype, 1)
+                    value = operations.convert(code, value, signal.dtype, np.dtype(bool))
+                    code.store(code.extract_element(value, INDEX(0)), fires)
+                code.vote(code.load(fires), self.masks[signal], entry)
 
         for signal in signals:
             if signal not in self.masks:
-                self.masks[signal] = self._buffer(-(-signal.width // WARP), _INT64)
-                yield Task(functools.partial(pack, signal), self._any(signal), {self.masks[signal]: True})
+                self.masks[signal] = self.memory.take(_words(signal) * WARP // 8).pointer
+                yield Task(functools.partial(pack, signal), self._own(signal), {self.masks[signal]: False})
         values = self._any(*(signal for signal in signals if signal.dtype != bool))
         yield task._replace(reads={**task.reads, **values, **{self.masks[signal]: False for signal in signals}})
 
@@ -253,16 +266,13 @@ class _Tasks:
         """A loop over the positions of a signal's non-zero entries, in every `stride`-th word of its mask."""
         code = self.code
         with (
-            code.range(-(-signal.width // WARP), stride, start=first) as number,
-            code.each_bit(code.load(code.at(self.masks[signal], number, 8), typ=INDEX)) as bit,
+            code.range(_words(signal), stride, start=first) as number,
+            code.each_bit(code.load(code.at(self.masks[signal], number, WARP // 8), typ=MASK)) as bit,
         ):
-            yield code.flat(number, WARP, bit)
+            yield code.flat(number, WARP, code.zext(bit, INDEX))
 
     def _plus(self, total: Any, signal: Row, source: Any, weight: Any, dtype: np.dtype) -> Any:
         return operations.add_event(self.code, total, weight, dtype, self.addresses[signal], source, signal.dtype)
-
-    def _buffer(self, width: int, dtype: np.dtype) -> Any:
-        return self.memory.take(width * dtype.itemsize).pointer
 
     def _own(self, *rows: Row) -> dict[Any, bool]:
         return {self.addresses[row]: True for row in rows}

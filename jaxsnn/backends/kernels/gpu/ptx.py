@@ -8,7 +8,7 @@ from typing import Any
 from llvmlite import binding, ir
 
 from jaxsnn.backends.kernels.code import BYTE, INDEX, POINTER, optimized
-from jaxsnn.backends.kernels.gpu.crew import CrewCode
+from jaxsnn.backends.kernels.gpu.crew import MASK, WARP, CrewCode
 from jaxsnn.backends.plan import LARGEST_BLOCK
 
 NAME = "jaxsnn_kernel"
@@ -47,6 +47,11 @@ class PtxCode(CrewCode):
         if self.crew_blocks > 1:
             self._wait_for_grid()
             self._wait_for_block()
+
+    def vote(self, choice: Any, mask: Any, entry: Any) -> None:
+        word = self._nvvm("vote.ballot.sync", MASK, MASK(-1), choice)
+        with self.if_then(self.icmp_unsigned("==", self.urem(entry, INDEX(WARP)), INDEX(0))):
+            self.store(word, self.at(mask, self.udiv(entry, INDEX(8))))
 
     def compiled(self) -> str:
         self.ret_void()
