@@ -71,3 +71,18 @@ def test_event_route_of_a_layer_wider_than_its_pieces(steps):
     total, gradient = jax.jit(jax.value_and_grad(squares))(weights)
     assert total == ((counts @ weights) ** 2).sum()
     np.testing.assert_array_equal(gradient, 2 * counts.T @ (counts @ weights))
+
+
+def test_a_second_evaluation_compiles_nothing(caplog):
+    def evaluate(weight):
+        projections = {
+            "in": snn.Conv("input", "maps", np.full((1, 1, 2, 2), weight), (1, 3, 3)),
+            "read": snn.Sparse("maps", "out", [0, 1, 3], [0, 1, 1], [weight, 0.0, 0.5]),
+        }
+        net = snn.Network({"maps": snn.LIF(4), "out": snn.Leaky(2)}, projections)
+        return snn.evaluate(net, np.ones((2, 5, 9), bool), [0, 1], "Q8.8")
+
+    evaluate(0.5)
+    with jax.log_compiles():
+        assert evaluate(0.25).cost.effective_acs == 5 * (16 + 2)
+    assert "Compiling" not in caplog.text

@@ -1,5 +1,6 @@
 """What a projection's product tells of its structure, whatever its kind. All of it runs on the host, in float64."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsnn.network.projection import Projection
+from jaxsnn.network.projections import Sparse
 
 
 def fan_out(p: Projection, sizes: Mapping[str, int], present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """How many products each source takes part in: with the weights that are `present`, and with all. [sources]"""
     if p.dense:
         return present.sum(1), np.full(len(present), present.shape[1])
-    if p.plastic:
-        pre, size = vars(p)["pre"], sizes[p.source]
-        return np.bincount(pre, present, size), np.bincount(pre, minlength=size)
+    if isinstance(p, Sparse):
+        return np.bincount(p.pre, present, sizes[p.source]), np.bincount(p.pre, minlength=sizes[p.source])
     transposed, ones = _transposed(p, sizes), np.ones(sizes[p.target])
     return transposed(ones, present)[0], transposed(ones)[0]
 
@@ -41,15 +42,19 @@ def channels_of_weights(p: Projection, sizes: Mapping[str, int]) -> tuple[int, n
 def _transposed(p: Projection, sizes: Mapping[str, int]) -> Callable[..., Any]:
     """From a number per target, to their sums per source and per weight, where every source sends 1."""
 
+    def transposed(per_target: np.ndarray, weights: Any = 1) -> Any:
+        weights = np.full(p.weight_shape, weights, float)
+        with jax.enable_x64(True):
+            return jax.device_get(_pull_back(p, weights, per_target.astype(float), sizes[p.source]))
+
+    return transposed
+
+
+@functools.partial(jax.jit, static_argnames="sources")
+def _pull_back(p: Projection, weights: Any, per_target: Any, sources: int) -> Any:
     def product(signal: Any, weights: Any) -> Any:
-        wiring, ordered = p.wire(sizes[p.source], sizes[p.target], weights)
+        wiring, ordered = p.wire(sources, len(per_target), weights)
         wiring = wiring if len(p.delays) == 1 else wiring.with_taps(np.zeros((1, len(p.delays)), np.int32))
         return wiring.product(signal[None], ordered)[0]
 
-    pull_back = jax.jit(lambda weights, sums: jax.vjp(product, jnp.ones(sizes[p.source]), weights)[1](sums))
-
-    def transposed(per_target: np.ndarray, weights: Any = 1) -> Any:
-        with jax.enable_x64(True):
-            return jax.device_get(pull_back(np.full(p.weight_shape, weights, float), per_target.astype(float)))
-
-    return transposed
+    return jax.vjp(product, jnp.ones(sources), weights)[1](per_target)
