@@ -17,9 +17,9 @@ from jaxsnn.arithmetic.floats import Float
 from jaxsnn.arithmetic.names import resolve_fixed
 from jaxsnn.arithmetic.surrogates import FastSigmoid, Surrogate, with_surrogate
 
-# jax 0.10 drops the rule of `_straight_through` when it differentiates the gradient of a scan. The plain formula that
-# stands in for it there makes XLA compute the float sums going forward too.
-_LOSES_RULES = jax.__version_info__ < (0, 11)
+# jax 0.10 and 0.11 drop the rule of `_straight_through` when they differentiate the gradient of a scan; 0.12.2 keeps
+# it. The plain formula that stands in for it makes XLA compute the float sums going forward too.
+_LOSES_RULES = jax.__version_info__ < (0, 12, 2)
 
 
 class Shadowed(Node):
