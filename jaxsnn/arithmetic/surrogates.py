@@ -68,8 +68,8 @@ class Triangle:
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def with_surrogate(surrogate: Surrogate, spikes: Array, excess: Array) -> Array:
     """Boolean `spikes` as floats whose derivative by `excess` is the surrogate."""
-    # The second term is zero, and has the rule's first two derivatives: jax 0.10 drops the rule when it differentiates
-    # the gradient of a scan.
+    # The second term is zero, and has the rule's first two derivatives: jax 0.10 and 0.11 drop the rule when they
+    # differentiate the gradient of a scan.
     zero = excess - lax.stop_gradient(excess)
     return spikes.astype(excess.dtype) + zero * surrogate(excess - zero / 2).astype(excess.dtype)
 
