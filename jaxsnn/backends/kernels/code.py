@@ -10,6 +10,7 @@ import numpy as np
 from llvmlite import binding, ir
 
 INDEX, BYTE, BIT, POINTER = ir.IntType(64), ir.IntType(8), ir.IntType(1), ir.PointerType()
+CACHE_LINE = 64
 
 Index = Any  # a Python integer or a 64-bit value
 
@@ -63,6 +64,8 @@ class Code(ir.IRBuilder):
     def of_function(cls, module: Any, name: str, returns: Any, pointers: int = 1) -> tuple[Any, ...]:
         """The empty body of a new function of so many pointers, and those pointers."""
         function = ir.Function(module, ir.FunctionType(returns, [POINTER] * pointers), name)
+        # LLVM keeps the vectors that it has no register for on the stack. One that straddles two pages is very slow.
+        function.attributes.alignstack = CACHE_LINE
         return cls(function.append_basic_block()), *function.args
 
     def variable(self, initial: Any) -> Any:

@@ -4,12 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from jaxsnn.backends.kernels.code import Code, Index, Place
+from jaxsnn.backends.kernels.code import CACHE_LINE, Code, Index, Place
 from jaxsnn.backends.kernels.device import Device
 from jaxsnn.backends.kernels.rows import Row, width_of
 from jaxsnn.backends.kernels.step import Arguments, Step, rows_of
-
-_CACHE_LINE = 64
 
 
 class Output(NamedTuple):
@@ -94,4 +92,4 @@ def updating(places: Mapping[Row, Place], arrays: Any) -> list[Output]:
 
 def spaced(size: int) -> int:
     """An odd number of cache lines, so that rows that are read together don't compete for the same sets."""
-    return (-(-size // _CACHE_LINE) | 1) * _CACHE_LINE
+    return (-(-size // CACHE_LINE) | 1) * CACHE_LINE
