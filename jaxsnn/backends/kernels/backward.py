@@ -14,6 +14,7 @@ from jaxsnn.backends.kernels.layout import (
     Frame,
     Memory,
     Output,
+    fetch_next_x,
     filling,
     given,
     reading,
@@ -108,7 +109,9 @@ class _Writer:
         code.copy(code.at(self.tape, member, layout.taped.size), checkpoint, size)
         with code.range(length) as turn:
             now, later = self._frames(turn, member)
-            known = given(code, layout.step, self.pointers, code.flat(code.add(start, turn), layout.samples, sample))
+            position = code.flat(code.add(start, turn), layout.samples, sample)
+            fetch_next_x(self.memory, layout.step, self.pointers, position, layout.samples)
+            known = given(code, layout.step, self.pointers, position)
             outputs = filling({row: now[row] for row in layout.products})
             outputs += [Output(new, later[row], row.width) for row, new in layout.carried.items()]
             emit_step(self.memory, known | {row: now[row] for row in layout.carried}, outputs)

@@ -66,6 +66,10 @@ class Device(ABC):
         return True
 
     @abstractmethod
+    def fetch_early(self, code: Code, pointer: Any, size: int) -> None:
+        """A hint that these bytes will soon be read. They may lie beyond their array."""
+
+    @abstractmethod
     def jobs(self, work: Work) -> int:
         """Into how many jobs to split the work."""
 

@@ -9,7 +9,7 @@ from jax import Array
 from jaxsnn.backends.kernels import calls
 from jaxsnn.backends.kernels.code import INDEX
 from jaxsnn.backends.kernels.device import Device, Work, packed, unpacked
-from jaxsnn.backends.kernels.layout import Frame, Memory, filling, given, reading, updating, writing
+from jaxsnn.backends.kernels.layout import Frame, Memory, fetch_next_x, filling, given, reading, updating, writing
 from jaxsnn.backends.kernels.stages import emit_step
 from jaxsnn.backends.kernels.step import Arguments, Step, rows_of, shapes_of
 
@@ -42,6 +42,7 @@ def _emit(step: Step, frame: Frame, samples: int, memory: Memory, arguments: Any
                     number = code.flat(code.sdiv(time, interval), samples, sample)
                     code.copy(code.at(checkpoints, number, frame.size), room.pointer, frame.size)
             position = code.flat(time, samples, sample)
+            fetch_next_x(memory, step, pointers, position, samples)
             outputs = [*updating(carry, step.carry), *writing(code, step.y, ys, position)]
             emit_step(memory, given(code, step, pointers, position) | carry, outputs)
         emit_step(memory, carry, writing(code, step.inputs.carry, last, sample))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from jaxsnn.backends.kernels.code import CACHE_LINE, Code, Index, Place
+from jaxsnn.backends.kernels.code import CACHE_LINE, INDEX, Code, Index, Place
 from jaxsnn.backends.kernels.device import Device
 from jaxsnn.backends.kernels.rows import Row, width_of
 from jaxsnn.backends.kernels.step import Arguments, Step, rows_of
@@ -78,6 +78,13 @@ def reading(code: Code, arrays: Any, pointers: Any, position: Any = None) -> dic
 def given(code: Code, step: Step, pointers: Arguments, position: Any) -> dict[Row, Place]:
     """What a step reads from the call: the shared arrays, and its x."""
     return reading(code, step.inputs.shared, pointers.shared) | reading(code, step.inputs.x, pointers.x, position)
+
+
+def fetch_next_x(memory: Memory, step: Step, pointers: Arguments, position: Any, samples: int) -> None:
+    """Ask for a sample's next x. The other samples' lie in between, so the processor can't foresee it."""
+    code = memory.code
+    for array, pointer in zip(step.inputs.x, pointers.x, strict=True):
+        memory.device.fetch_early(code, code.at(pointer, code.add(position, INDEX(samples)), array.bytes), array.bytes)
 
 
 def filling(places: Mapping[Row, Place]) -> list[Output]:

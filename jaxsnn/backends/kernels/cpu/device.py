@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxsnn.backends.kernels import elementwise
-from jaxsnn.backends.kernels.code import INDEX, Place
+from jaxsnn.backends.kernels.code import CACHE_LINE, INDEX, Code, Place
 from jaxsnn.backends.kernels.cpu import events, loading, transposed
 from jaxsnn.backends.kernels.cpu.handler import write_handler
 from jaxsnn.backends.kernels.cpu.subroutines import Stage, emit_call
@@ -28,6 +28,7 @@ _BY_EVENTS = {
     "edges_outer": events.emit_edges_outer,
 }
 _TRANSPOSED = {"transposed": transposed.emit_matrix, "edges_transposed": transposed.emit_edges}
+_FETCHED_BYTES = 1024  # of a longer row, the processor fetches the rest by itself
 
 
 def device_for(plan: Plan) -> "Cpu":
@@ -39,6 +40,10 @@ class Cpu(Device):
     cores: int
 
     largest_team = transposed.MOST_SAMPLES
+
+    def fetch_early(self, code: Code, pointer: Any, size: int) -> None:
+        with code.range(min(size, _FETCHED_BYTES) + CACHE_LINE - 1, CACHE_LINE) as offset:
+            code.prefetch(code.at(pointer, offset))
 
     def jobs(self, work: Work) -> int:
         return max(1, min(self.cores, work.items, work.items * work.bytes_each // BYTES_PER_THREAD))

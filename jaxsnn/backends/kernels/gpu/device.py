@@ -34,6 +34,9 @@ class Gpu(Device):
     def has(self, row: Row) -> bool:
         return phases.has(row)
 
+    def fetch_early(self, code: Any, pointer: Any, size: int) -> None:
+        """A GPU runs other threads while one waits for memory."""
+
     def jobs(self, work: Work) -> int:
         return max(1, min(work.items, self.crews.most, self.crews.memory // (1 + work.job_bytes)))
 
