@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 def plot_by_format(table: pd.DataFrame, group: str, panels: Mapping[str, str], title: str) -> Figure:
     """A panel for each column in `panels`, over the formats: every row as a dot, and a line through a group's means.
 
-    A column x_fixed gets its x_float64 at the left.
+    A column x_fixed gets its x_float64 at the left. A format with settings of its own, such as narrower weights, is
+    no step in that series, so the line leaves it out.
     """
     columns = min(len(panels), 2 if len(panels) == 4 else 3)
     rows = -(-len(panels) // columns)
@@ -21,10 +22,12 @@ def plot_by_format(table: pd.DataFrame, group: str, panels: Mapping[str, str], t
             once = table[table["format"] == table["format"].iloc[0]]
             points = pd.concat([once.assign(format="float64", **{column: once[reference]})[points.columns], points])
         places = {name: place for place, name in enumerate(points["format"].unique())}
+        series = [place for name, place in places.items() if "=" not in name]
         for colour, (name, own) in enumerate(points.groupby(group, sort=False)):
             means = own.groupby(own["format"].map(places))[column].mean()
             axis.plot(own["format"].map(places), own[column], ".", color=f"C{colour}", alpha=0.35)
-            axis.plot(means, "o-", color=f"C{colour}", ms=4, label=name)
+            axis.plot(means.filter(series), color=f"C{colour}")
+            axis.plot(means, "o", color=f"C{colour}", ms=4, label=name)
         axis.set_xticks(range(len(places)), [name.replace(" ", "\n").replace("=", "\n") for name in places], size=8)
         axis.set_ylabel(label)
         axis.spines[["top", "right"]].set_visible(False)
