@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from jaxsnn.backends.kernels.code import INDEX, Code, Index, as_index, register_lanes, vector_type
+from jaxsnn.backends.kernels.code import CACHE_LINE, INDEX, Code, Index, as_index, register_lanes, vector_type
 from jaxsnn.backends.kernels.layout import Memory
 from jaxsnn.backends.kernels.operations import add_event, compare, saturated
 from jaxsnn.backends.kernels.rows import Row
@@ -154,7 +154,7 @@ def _each_edge(events: Events, delay: int, row: Row, addresses: Addresses, weigh
 
     def fetch(edge: Any) -> None:
         code.prefetch(code.at(post, edge, 4))
-        for line in range(0, _EDGES_PER_LINE * row.dtype.itemsize, 64):
+        for line in range(0, _EDGES_PER_LINE * row.dtype.itemsize, CACHE_LINE):
             code.prefetch(code.at(code.at(weights, edge, row.dtype.itemsize), line))
 
     with code.range(events.count) as number:
